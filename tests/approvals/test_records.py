@@ -8,6 +8,7 @@ from kubeffect import AmbiguousEffect, ApprovalRequired, PolicyDenied
 from kubeffect.api.effect import MAX_HISTORY, Approval
 from kubeffect.core import approvals, attention, claims, restores, retention, schedules
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity
 from kubeffect.core.policy import Grant
 from kubeffect.core.restores import Outcome
 from tests.core.test_decisions import Record, a_policy, given_up_on
@@ -25,7 +26,9 @@ class Guarded(Record):
         """The attempt if it may run, or else the refusal."""
         self._claims += 1
         subject, grant = claims.Subject("ns", "name", "key"), Grant(self.guard, None, rule=0)
-        claim = claims.Claim(subject, "a", digest, f"id{self._claims}", user, "host", grant)
+        claim = claims.Claim(
+            subject, "a", Identity(digest), f"id{self._claims}", user, "host", grant
+        )
         self.write(claims.arrive(claim, self.effect, self.now))
         if claims.may_execute(claim, self.effect, self.now):
             return self.effect.spec.attempt

@@ -11,6 +11,7 @@ from kubeffect.api.observation import Observation
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.core import claims, evidence, history, leases, policy, reports, resolutions
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity
 from kubeffect.core.reports import Report
 
 
@@ -39,7 +40,9 @@ class Record:
         self._claims += 1
         grant = policy.Grant(self.policy, None)
         subject = claims.Subject("ns", "name", "key")
-        claim = claims.Claim(subject, "a", digest, f"id{self._claims}", "worker", "host", grant)
+        claim = claims.Claim(
+            subject, "a", Identity(digest), f"id{self._claims}", "worker", "host", grant
+        )
         self.write(claims.arrive(claim, self.effect, self.now))
         if claims.may_execute(claim, self.effect, self.now):
             return self.effect.spec.attempt

@@ -16,6 +16,7 @@ from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core import claims, evidence, leases, reports, resolutions, retention, schedules
 from kubeffect.core.checks import new_check
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity
 from kubeffect.core.policy import Grant
 from kubeffect.core.transitions import has_lapsed, in_conflict
 from tests.proof import promises
@@ -147,7 +148,7 @@ class World:
 
     def caller(self):
         attempt_id = self.random.randbytes(8).hex()
-        claim = claims.Claim(SUBJECT, "pay", "d", attempt_id, "worker", "pod", self.grant)
+        claim = claims.Claim(SUBJECT, "pay", Identity("d"), attempt_id, "worker", "pod", self.grant)
         effect = yield from self.change("caller", lambda e, now: claims.arrive(claim, e, now))
         if effect is None or not claims.is_own(claim, effect):
             refusal = claims.refusal(claim, effect, self.now)

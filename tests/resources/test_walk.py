@@ -20,6 +20,7 @@ from kubeffect.core import (
     restores,
 )
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity
 from kubeffect.core.policy import Grant
 from kubeffect.core.transitions import MOVES, in_conflict
 from tests.resources.by_hand import REQUEST
@@ -77,7 +78,9 @@ class Walk:
         if self.is_guarded and self.digest % 4 != 3:
             grant = Grant(GUARDED, grant.recorded, rule=0)
         digest = f"digest-{self.digest}"
-        claim = claims.Claim(subject, "pay", digest, attempt_id, self.users[role], "pod", grant)
+        claim = claims.Claim(
+            subject, "pay", Identity(digest), attempt_id, self.users[role], "pod", grant
+        )
         return role, claims.arrive(claim, self.effect, self.now)
 
     def guard(self):

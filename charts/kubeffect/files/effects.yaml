@@ -110,6 +110,80 @@ spec:
                     maxLength: 253
                     type: string
                     description: The host name that the worker reported. In a cluster that is its pod.
+                  worker:
+                    required:
+                    - pid
+                    - startTicks
+                    - bootId
+                    - pidNamespace
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    description: The process that made the claim. Without it, nobody can know that the
+                      worker is gone.
+                    properties:
+                      pid:
+                        description: Its id, in its own PID namespace.
+                        minimum: 1
+                        type: integer
+                      startTicks:
+                        description: When it started, in clock ticks since the boot. It tells apart two
+                          uses of one id.
+                        minimum: 0
+                        type: integer
+                      bootId:
+                        description: The id of the kernel's present boot.
+                        maxLength: 64
+                        type: string
+                      pidNamespace:
+                        description: The inode number of its PID namespace.
+                        minimum: 0
+                        type: integer
+                      command:
+                        required:
+                        - pid
+                        - startTicks
+                        type: object
+                        description: The process that makes the call for it, as under `kubeffect exec`.
+                        properties:
+                          pid:
+                            description: Its id, in its own PID namespace.
+                            minimum: 1
+                            type: integer
+                          startTicks:
+                            description: When it started, in clock ticks since the boot. It tells apart
+                              two uses of one id.
+                            minimum: 0
+                            type: integer
+                      container:
+                        required:
+                        - name
+                        - pod
+                        - podUid
+                        - aliveAt
+                        type: object
+                        description: The container that it runs in, if it could tell.
+                        properties:
+                          name:
+                            description: The container's name in its pod.
+                            maxLength: 63
+                            type: string
+                          pod:
+                            description: The pod's name. Its namespace is that of the service account
+                              in `by`.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          podUid:
+                            description: The pod's uid. It must be the one that the caller's token is
+                              bound to.
+                            maxLength: 64
+                            type: string
+                          aliveAt:
+                            description: When the process started, by the node's clock. An exit up to
+                              then is an earlier instance's.
+                            format: date-time
+                            pattern: ^[^.]*(\.\d{1,6})?Z$
+                            type: string
                   traceId:
                     maxLength: 32
                     pattern: ^[0-9a-f]{32}$
@@ -117,10 +191,32 @@ spec:
                     description: The id of the OpenTelemetry trace that the call was part of, if it was
                       traced.
                   argumentsDigest:
-                    description: A SHA-256 digest of the call's arguments.
+                    description: A SHA-256 digest of the call's arguments, without those that are at their
+                      default.
                     maxLength: 128
                     minLength: 1
                     type: string
+                  fullArguments:
+                    required:
+                    - paths
+                    - digest
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    description: The arguments with their defaults. A repeat must agree on these.
+                    properties:
+                      paths:
+                        description: The declared names that the call had, such as `order.amount`, defaults
+                          included.
+                        maxItems: 64
+                        type: array
+                        items:
+                          maxLength: 128
+                          type: string
+                      digest:
+                        description: One SHA-256 digest over the values at all of those paths.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
                   arguments:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -272,6 +368,40 @@ spec:
                 type: string
                 description: Until when the attempt's worker is trusted to be running, by the API server's
                   clock. Past it, EXECUTING reads as AMBIGUOUS.
+              workerGone:
+                required:
+                - attemptId
+                - at
+                - by
+                - reason
+                type: object
+                description: That the worker of an attempt that never reported has ended, and so cannot
+                  send.
+                properties:
+                  attemptId:
+                    description: The attempt whose worker this is. It says nothing of any other.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  at:
+                    description: When the end was seen, by the API server's clock.
+                    format: date-time
+                    pattern: ^[^.]*(\.\d{1,6})?Z$
+                    type: string
+                  by:
+                    description: Who saw it.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  reason:
+                    description: ContainerExited, on the kubelet's word; or ProcessEnded, seen from the
+                      same machine.
+                    maxLength: 64
+                    type: string
+                  message:
+                    maxLength: 256
+                    type: string
+                    description: What the kubelet said of the exit.
               result:
                 maxLength: 16384
                 type: string
@@ -345,7 +475,61 @@ spec:
                       maxLength: 128
                       minLength: 1
                       type: string
-                      description: The arguments that this late result, or this denial, belongs to.
+                      description: The arguments that this late success, this backup or this denial is
+                        about.
+                    fullArguments:
+                      required:
+                      - paths
+                      - digest
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      description: The same arguments with their defaults.
+                      properties:
+                        paths:
+                          description: The declared names that the call had, such as `order.amount`, defaults
+                            included.
+                          maxItems: 64
+                          type: array
+                          items:
+                            maxLength: 128
+                            type: string
+                        digest:
+                          description: One SHA-256 digest over the values at all of those paths.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                    replaced:
+                      required:
+                      - argumentsDigest
+                      type: object
+                      description: 'On a claim with other arguments: those of the attempt before it.'
+                      properties:
+                        argumentsDigest:
+                          description: As in `spec.attempt`.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        fullArguments:
+                          required:
+                          - paths
+                          - digest
+                          type: object
+                          x-kubernetes-map-type: atomic
+                          description: As in `spec.attempt`.
+                          properties:
+                            paths:
+                              description: The declared names that the call had, such as `order.amount`,
+                                defaults included.
+                              maxItems: 64
+                              type: array
+                              items:
+                                maxLength: 128
+                                type: string
+                            digest:
+                              description: One SHA-256 digest over the values at all of those paths.
+                              maxLength: 128
+                              minLength: 1
+                              type: string
                     approved:
                       required:
                       - requestedBy
@@ -440,6 +624,15 @@ spec:
                           maxLength: 256
                           type: string
                           description: The provider's own word that the call will never take effect.
+                        workerGoneAt:
+                          format: date-time
+                          pattern: ^[^.]*(\.\d{1,6})?Z$
+                          type: string
+                          description: 'On a final absence, if the attempt never reported: `status.workerGone.at`.'
+                        transactionAborted:
+                          type: boolean
+                          description: 'On a final absence: PostgreSQL said that the attempt''s bound
+                            transaction aborted.'
                         summary:
                           maxLength: 512
                           type: string
@@ -535,6 +728,15 @@ spec:
                     minimum: 0
                     type: integer
                     description: That verifier's window when the Job was made, in seconds.
+                  quietSince:
+                    format: date-time
+                    pattern: ^[^.]*(\.\d{1,6})?Z$
+                    type: string
+                    description: Since when the worker could no longer send, as was known when the Job
+                      was made.
+                  asksTransaction:
+                    type: boolean
+                    description: Whether the verifier asks PostgreSQL what became of the bound transaction.
                   minStrength:
                     enum:
                     - PersistedState

@@ -50,6 +50,10 @@ def rule(expression: str, message: str) -> Json:
     return {"x-kubernetes-validations": [{"rule": expression, "message": message}]}
 
 
+ATOMIC: Json = {"x-kubernetes-map-type": "atomic"}
+"""For what is only ever written whole. The API server then tracks one field, and not each."""
+
+
 def at_least(duration: str) -> Json:
     return rule(f"duration(self) >= duration('{duration}')", f"must be at least {duration}")
 

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AwareDatetime, ConfigDict, Field, WithJsonSchema
 
 from kubeffect.api.base import (
+    ATOMIC,
     GROUP,
     Conditions,
     Model,
@@ -17,6 +18,7 @@ from kubeffect.api.base import (
 )
 from kubeffect.api.observation import MAX_EVIDENCE_LENGTH, MAX_FINALITY_REF_LENGTH, Observed
 from kubeffect.api.verifier import Strength
+from kubeffect.api.worker import Worker, WorkerGone
 
 RECONCILE_ANNOTATION = f"{GROUP}/reconcile"
 
@@ -27,6 +29,8 @@ MAX_RESULT_BYTES = 16 * 1024
 MAX_MESSAGE_LENGTH = 1024
 MAX_REQUEST_LENGTH = 128
 MAX_HISTORY = 128
+MAX_ARGUMENT_PATHS = 64
+MAX_ARGUMENT_PATH_LENGTH = 128
 MAX_HOOK_LENGTH = 253
 MAX_APPROVERS = 32
 MAX_APPROVALS_REQUIRED = 8
@@ -74,6 +78,24 @@ class Verdict(StrEnum):
     INDETERMINATE = "indeterminate"
 
 
+class FullArguments(Model):
+    model_config = ConfigDict(json_schema_extra=ATOMIC)
+
+    paths: tuple[Annotated[str, Field(max_length=MAX_ARGUMENT_PATH_LENGTH)], ...] = Field(
+        max_length=MAX_ARGUMENT_PATHS
+    )
+    """The declared names that the call had, such as `order.amount`, defaults included."""
+    digest: Token
+    """One SHA-256 digest over the values at all of those paths."""
+
+
+class Digests(Model):
+    arguments_digest: Token
+    """As in `spec.attempt`."""
+    full_arguments: FullArguments | None = None
+    """As in `spec.attempt`."""
+
+
 class Attempt(Model):
     number: AttemptNumber
     """Counts from 1."""
@@ -83,10 +105,14 @@ class Attempt(Model):
     """The authenticated user who made the claim."""
     host: str | None = Field(None, max_length=253)
     """The host name that the worker reported. In a cluster that is its pod."""
+    worker: Worker | None = None
+    """The process that made the claim. Without it, nobody can know that the worker is gone."""
     trace_id: str | None = Field(None, max_length=32, pattern="^[0-9a-f]{32}$")
     """The id of the OpenTelemetry trace that the call was part of, if it was traced."""
     arguments_digest: Token
-    """A SHA-256 digest of the call's arguments."""
+    """A SHA-256 digest of the call's arguments, without those that are at their default."""
+    full_arguments: FullArguments | None = None
+    """The arguments with their defaults. A repeat must agree on these."""
     arguments: OpenObject | None = None
     """The arguments that the policy's `record` names."""
     idempotency_key: Token
@@ -181,6 +207,10 @@ class Evidence(Model):
     """The read began no earlier than this."""
     finality_ref: str | None = Field(None, max_length=MAX_FINALITY_REF_LENGTH)
     """The provider's own word that the call will never take effect."""
+    worker_gone_at: Timestamp | None = None
+    """On a final absence, if the attempt never reported: `status.workerGone.at`."""
+    transaction_aborted: bool | None = None
+    """On a final absence: PostgreSQL said that the attempt's bound transaction aborted."""
     summary: str | None = Field(None, max_length=MAX_EVIDENCE_LENGTH)
     """Counts, references and hashes from the read, or why it failed."""
 
@@ -203,7 +233,11 @@ class Entry(Model):
     result: ResultText | None = None
     """The result of a success that was reported late, as JSON text."""
     arguments_digest: Token | None = None
-    """The arguments that this late result, or this denial, belongs to."""
+    """The arguments that this late success, this backup or this denial is about."""
+    full_arguments: FullArguments | None = None
+    """The same arguments with their defaults."""
+    replaced: Digests | None = None
+    """On a claim with other arguments: those of the attempt before it."""
     approved: Approved | None = None
     """On the claim that starts a request: who asked, and who approved."""
     evidence: Evidence | None = None
@@ -227,6 +261,10 @@ class Check(Model):
     """That verifier's strength when the Job was made."""
     absence_is_final_after: int | None = Field(None, ge=0)
     """That verifier's window when the Job was made, in seconds."""
+    quiet_since: Timestamp | None = None
+    """Since when the worker could no longer send, as was known when the Job was made."""
+    asks_transaction: bool | None = None
+    """Whether the verifier asks PostgreSQL what became of the bound transaction."""
     min_strength: Strength | None = None
     """The policy's minStrength when the Job was made."""
     started_at: Timestamp
@@ -271,6 +309,8 @@ class EffectStatus(Model):
     lease_expires_at: Timestamp | None = None
     """Until when the attempt's worker is trusted to be running, by the API server's clock. Past
     it, EXECUTING reads as AMBIGUOUS."""
+    worker_gone: WorkerGone | None = None
+    """That the worker of an attempt that never reported has ended, and so cannot send."""
     result: ResultText | None = None
     """What later callers get, as JSON text."""
     facts: OpenObject | None = None

@@ -51,6 +51,10 @@ class Observation(Model):
     attempt_id: str
     observed: Observed
     finality_ref: str | None = None
+    finality_for: str | None = None
+    """The attempt id or the idempotency key that the provider's refusal itself carries."""
+    needs_finality_ref: bool = False
+    """The absence rests on `finality_ref` alone: without that, it would have been `unknown`."""
     evidence: JsonValue = None
     result: JsonValue = None
 

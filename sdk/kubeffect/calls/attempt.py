@@ -22,6 +22,11 @@ class Attempt:
         return self._hold.attempt.number
 
     @property
+    def id(self) -> str:
+        """New at every attempt. A provider's refusal that carries it speaks for this one alone."""
+        return self._hold.attempt.id
+
+    @property
     def idempotency_key(self) -> str:
         """Send this to the provider. It stays the same while any attempt may have used it."""
         return self._hold.attempt.idempotency_key

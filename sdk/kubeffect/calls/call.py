@@ -15,6 +15,7 @@ from kubeffect.calls.hooks import Hook, check_hook, is_async
 from kubeffect.calls.results import Codec, Convert
 from kubeffect.calls.runs import membership
 from kubeffect.core.arguments import Unusable, canonical, digest, plain
+from kubeffect.core.identity import Identity
 from kubeffect.core.keys import KeyTemplate, check_action, effect_name
 from kubeffect.core.policy import Request
 from kubeffect.errors import InvalidCall
@@ -39,6 +40,9 @@ class Options(TypedDict, total=False):
     """How long after an attempt that hook's "not found" starts to count. Default: never."""
     compensates: str
     """The key of the committed Effect that this call undoes. It is a template if `key` is."""
+    integrated_only: bool
+    """Your word that the executor acts through integrated clients alone, so that their refusal
+    fails the attempt. Default: such a refusal is a doubt."""
     report: Literal["foreground", "background"]
     """`"background"` returns a result before it is recorded. Default: `"foreground"`."""
 
@@ -106,6 +110,9 @@ class Executor:
         if (report := options.get("report", "foreground")) not in ("foreground", "background"):
             raise _invalid(f'report= is "foreground" or "background", and not {report!r:.80}.')
         self.reports_in_background = report == "background"
+        self.integrated_only = options.get("integrated_only", False)
+        if not isinstance(self.integrated_only, bool):
+            raise _invalid("integrated_only= is True or False.")
         self.is_async = is_async(function)
         self.reconciler = _reconciler(options)
         self.wait = seconds(options.get("wait", 0))
@@ -184,9 +191,8 @@ class Executor:
                 ) from None
             if value is not default and not _equals(arguments[name], default):
                 identity[name] = arguments[name]
-        return Call(
-            self, args, kwargs, text, effect_name(text), named, arguments, digest(identity), undoes
-        )
+        known_by = Identity(digest(identity))
+        return Call(self, args, kwargs, text, effect_name(text), named, arguments, known_by, undoes)
 
     def _default(self, name: str) -> object:
         parameter = self.signature.parameters.get(name)
@@ -215,7 +221,7 @@ class Call:
     name: str
     named: Mapping[str, object]
     arguments: Json
-    digest: str
+    identity: Identity
     compensates: str | None
     """The name of the Effect that it undoes."""
 

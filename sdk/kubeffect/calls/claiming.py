@@ -121,10 +121,11 @@ class Arrival:
         return Claim(
             subject=Subject(self._link.namespace, call.name, call.key),
             action=call.executor.action,
-            digest=call.digest,
+            identity=call.identity,
             attempt_id=self._attempt_id,
             user=user,
             host=socket.gethostname(),
+            worker=self._link.worker(),
             decision=self._unless_nothing_to_undo(decision),
             has_waited=not self._expect_new,
             trace_id=self._trace_id,

@@ -14,6 +14,8 @@ from pydantic import ValidationError
 
 from kubeffect.api.base import Metadata
 from kubeffect.api.policy import EffectPolicy
+from kubeffect.api.worker import Process, Worker
+from kubeffect.calls import processes
 from kubeffect.concurrency import PerProcess
 from kubeffect.core import policy
 from kubeffect.core.claims import Subject
@@ -57,6 +59,8 @@ class Link:
         self._policies = _Policies(-math.inf, [])
         self._refresh_at = -math.inf
         self._denials = (0, 0)
+        self.command: Process | None = None
+        """The process that acts for this one, which must also end before a worker is gone."""
 
     @property
     def store(self) -> Store:
@@ -80,6 +84,10 @@ class Link:
     def deadline(self) -> Deadline:
         """Loading the client is no part of it: a pod with little CPU can take longer for that."""
         return Deadline(self.timeout, not_before=lambda: self._loaded_at)
+
+    def worker(self) -> Worker | None:
+        worker = processes.this_worker(self.store.bound_pod)
+        return worker.but(command=self.command) if worker and self.command else worker
 
     def subject(self, key: str) -> Subject:
         return Subject(self.namespace, effect_name(key), key)

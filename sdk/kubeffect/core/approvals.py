@@ -6,6 +6,7 @@ from kubeffect.api.effect import Approval, Approved, Effect, Entry, Source, Stat
 from kubeffect.api.policy import Approvals
 from kubeffect.core.display import visible
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.policy import Denial
 from kubeffect.core.transitions import advance
 
@@ -90,18 +91,19 @@ def record_denial(effect: Effect, now: datetime) -> Effect | None:
         state=State.FAILED,
         message=word.reason,
         arguments_digest=effect.spec.attempt.arguments_digest,
+        full_arguments=effect.spec.attempt.full_arguments,
     )
     return advance(effect, entry)
 
 
-def denial_of(effect: Effect, digest: str) -> Denial | None:
+def denial_of(effect: Effect, call: Identity) -> Denial | None:
     """A denial holds for these arguments, whatever has been requested under the key since."""
     said = [
         (entry.by, entry.message)
         for entry in effect.status.history
-        if entry.source is Source.APPROVER and entry.arguments_digest == digest
+        if entry.source is Source.APPROVER and is_same_call(call, entry)
     ]
-    if effect.spec.attempt.arguments_digest == digest:
+    if is_same_call(call, effect.spec.attempt):
         said += [(user, word.reason) for user, word in denials(effect).items()]
     if not said:
         return None

@@ -15,9 +15,11 @@ from kubeffect.api.effect import (
     Source,
     State,
 )
+from kubeffect.api.worker import Worker
 from kubeffect.core import approvals, commands, history
 from kubeffect.core.display import visible
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.keys import idempotency_key
 from kubeffect.core.leases import heard_from_worker
 from kubeffect.core.policy import Denial, Grant, for_attempt
@@ -70,7 +72,7 @@ class Subject:
 class Claim:
     subject: Subject
     action: str
-    digest: str
+    identity: Identity
     attempt_id: str
     user: str
     host: str
@@ -79,6 +81,7 @@ class Claim:
     has_waited: bool = False
     """Such a caller replaces no request, or two that wait would keep undoing each other's."""
     compensates: str | None = None
+    worker: Worker | None = None
 
 
 def arrive(claim: Claim, effect: Effect | None, now: datetime) -> Effect | None:
@@ -162,7 +165,7 @@ def unsettled(
 def _decision(claim: Claim, effect: Effect | None) -> Grant | Denial:
     if effect is None:
         return for_attempt(claim.decision, 1)
-    if denial := approvals.denial_of(effect, claim.digest):
+    if denial := approvals.denial_of(effect, claim.identity):
         return denial
     number = effect.spec.attempt.number + (0 if _joins_request(claim, effect) else 1)
     decision = for_attempt(claim.decision, number)
@@ -186,7 +189,7 @@ def _joins_request(claim: Claim, effect: Effect) -> bool:
 def _has_other_arguments(claim: Claim, request: Attempt) -> bool:
     """The digest skips an argument at its default, which a deploy may change. `record` does not."""
     grant = claim.decision
-    return request.arguments_digest != claim.digest or (
+    return not is_same_call(claim.identity, request) or (
         isinstance(grant, Grant)
         and _was_made_under(request, grant)
         and request.arguments != grant.recorded
@@ -225,7 +228,7 @@ def _mismatch(claim: Claim, effect: Effect) -> str | None:
     if approvals.is_pending(effect):
         is_replaced = claim.has_waited and _has_other_arguments(claim, spec.attempt)
         return "a newer request with other arguments" if is_replaced else None
-    if spec.attempt.arguments_digest == claim.digest or effect.status.state is State.FAILED:
+    if is_same_call(claim.identity, spec.attempt) or effect.status.state is State.FAILED:
         return None
     return "a call with other arguments"
 
@@ -250,8 +253,10 @@ def _attempt(claim: Claim, grant: Grant, number: int, provider_key: str | None) 
         id=f"{claim.attempt_id}-request" if grant.needs_approval else claim.attempt_id,
         by=claim.user,
         host=claim.host,
+        worker=claim.worker,
         trace_id=claim.trace_id,
-        arguments_digest=claim.digest,
+        arguments_digest=claim.identity.digest,
+        full_arguments=claim.identity.full_arguments,
         compensates=claim.compensates,
         arguments=grant.recorded,
         idempotency_key=provider_key or idempotency_key(subject.namespace, subject.key, number),
@@ -305,6 +310,8 @@ def _approved_start(claim: Claim, grant: Grant, effect: Effect, now: datetime) -
     request = effect.spec.attempt
     attempt = _attempt(claim, grant, request.number, request.idempotency_key).but(
         id=claim.attempt_id,
+        arguments_digest=request.arguments_digest,
+        full_arguments=request.full_arguments,
         arguments=request.arguments,
         approvals_required=request.approvals_required,
     )

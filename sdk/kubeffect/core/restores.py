@@ -16,6 +16,7 @@ from kubeffect.api.effect import (
 from kubeffect.core import approvals, history
 from kubeffect.core.arguments import printable
 from kubeffect.core.history import Reason
+from kubeffect.core.identity import Identity
 from kubeffect.core.transitions import (
     LEASE_EXPIRED,
     NOT_ACTED,
@@ -119,10 +120,10 @@ def _ran_longer(saved: Effect, current: Effect) -> bool:
 
 def _has_other_denial(saved: Effect, current: Effect) -> bool:
     """Whether the backup denies a call that the cluster would let be approved."""
-    recorded = (entry.arguments_digest for entry in saved.status.history)
+    calls = (Identity.of(saved.spec.attempt), *map(Identity.of, saved.status.history))
     return any(
-        approvals.denial_of(saved, digest) and not approvals.denial_of(current, digest)
-        for digest in {saved.spec.attempt.arguments_digest, *filter(None, recorded)}
+        approvals.denial_of(saved, call) and not approvals.denial_of(current, call)
+        for call in calls
     )
 
 

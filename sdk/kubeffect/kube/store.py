@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from enum import Enum
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from pydantic import ValidationError
 
@@ -35,6 +35,11 @@ DecideOn = Callable[[R | None, datetime], R | None]
 It is asked again after a conflict or a lost reply, so it must recognise its own earlier write.
 """
 Decide = DecideOn[Effect]
+
+
+class BoundPod(NamedTuple):
+    name: str
+    uid: str
 
 
 class Unread(Enum):
@@ -90,6 +95,8 @@ class Store:
     def __init__(self, client: Client) -> None:
         self.client = client
         self._user: tuple[object, str] | None = None
+        self.bound_pod: BoundPod | None = None
+        """The pod that our token is bound to, once `user` has asked."""
 
     def now(self) -> datetime:
         return self.client.clock.now()
@@ -108,7 +115,9 @@ class Store:
                     self.client.send("POST", path, json.dumps(review).encode(), timeout=timeout)
                 )
             )
-            self._user = (self.client.config, reply["status"]["userInfo"]["username"])
+            info = reply["status"]["userInfo"]
+            self.bound_pod = _bound_pod(info.get("extra", {}))
+            self._user = (self.client.config, info["username"])
         return self._user[1]
 
     def get(
@@ -230,6 +239,11 @@ class Store:
 
     def _write(self, record: R, timeout: float) -> R:
         return _read(type(record), self.client.send(*_write_request(record), timeout=timeout))
+
+
+def _bound_pod(extra: dict[str, list[str]]) -> BoundPod | None:
+    name, uid = (extra.get(f"authentication.kubernetes.io/pod-{part}") for part in ("name", "uid"))
+    return BoundPod(name[0], uid[0]) if name and uid else None
 
 
 def _read(kind: type[R], reply: bytes) -> R:

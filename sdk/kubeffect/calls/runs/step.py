@@ -41,7 +41,10 @@ class RunStep:
         self._link = link
         self._call = call
         self._step = Step(
-            effect=call.name, action=call.executor.action, arguments_digest=call.digest, attempt=1
+            effect=call.name,
+            action=call.executor.action,
+            arguments_digest=call.identity.digest,
+            attempt=1,
         )
         self._run: EffectRun | None = None
         self._has_receipt = False

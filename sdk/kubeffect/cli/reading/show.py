@@ -27,6 +27,7 @@ from kubeffect.cli.output import (
 from kubeffect.cli.reading import timeline
 from kubeffect.cli.reading.timeline import moment
 from kubeffect.core import approvals, history
+from kubeffect.core.identity import Identity
 from kubeffect.core.leases import note_lapse
 from kubeffect.core.policy import Denial, governing
 from kubeffect.core.transitions import in_conflict, known_state
@@ -124,7 +125,7 @@ def _state(effect: Effect, now: datetime) -> Iterator[str]:
     state, attention = known_state(effect, now), attention_of(effect, now)
     need = f" ({cell(attention)} for {age(now - since(effect, now))})" if attention else ""
     yield f"{_label('State')}{cell(state)}{need}"
-    is_denied = approvals.denial_of(effect, effect.spec.attempt.arguments_digest)
+    is_denied = approvals.denial_of(effect, Identity.of(effect.spec.attempt))
     meaning = _MEANINGS[state]
     if is_denied and state in (State.FAILED, State.PENDING_APPROVAL):
         meaning = "It was denied, and these arguments will never run under this key."

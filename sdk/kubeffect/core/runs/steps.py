@@ -10,6 +10,7 @@ from kubeffect.api.observation import Observed
 from kubeffect.api.run import EffectRun, Profile, Step
 from kubeffect.core import approvals, history
 from kubeffect.core.confirmation import confirmed, meets
+from kubeffect.core.identity import Identity
 from kubeffect.core.profiles import NEEDED_STRENGTH
 from kubeffect.core.transitions import in_conflict
 
@@ -106,6 +107,6 @@ def _standing(step: Step, effect: Effect | None) -> Standing:
             step.arguments_digest,
         )
         return Standing.COMMITTED if is_own else Standing.MISMATCHED
-    if approvals.denial_of(effect, step.arguments_digest):
+    if approvals.denial_of(effect, Identity(step.arguments_digest)):
         return Standing.DENIED
     return Standing.FAILED if state is State.FAILED else Standing.AWAITING_APPROVAL
