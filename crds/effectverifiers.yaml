@@ -77,9 +77,9 @@ spec:
                 minLength: 2
                 pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
                 type: string
-                description: 'Absence counts as final if the read began this long after the attempt ended.
-                  A heuristic: too short a window allows a duplicate. Omitted: only a finalityRef makes
-                  absence final.'
+                description: 'Absence counts as final if the read began this long after the attempt reported,
+                  or its worker was seen to be gone. Make it longer than the provider can take to show
+                  a request. Omitted: only a finalityRef makes absence final.'
               timeout:
                 default: 2m
                 description: The deadline of the Job that runs one check.
@@ -132,6 +132,13 @@ spec:
                     type: string
                     description: 'CEL, asked when no record is selected: the provider''s own reference
                       for "this will never happen", or '''' or null if it has given none.'
+                  finalityFor:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'CEL, asked with finalityRef: the attempt id or the idempotency key that
+                      the refusal itself carries. After the first attempt, a refusal counts only if this
+                      names that attempt alone.'
                   url:
                     description: The http or https URL of the first page. Its path and query may hold
                       placeholders, such as {payment_id} or {idempotencyKey}.
@@ -281,6 +288,14 @@ spec:
                     maxLength: 4096
                     minLength: 1
                     type: string
+                  complete:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'CEL over a reply''s `body`, `status` and `headers`: true if it left
+                      nothing out, apart from what next or cursor goes on to fetch. It is asked of each
+                      page, and of a reply in absentStatuses. Omitted, or not true each time: finding
+                      nothing is `unknown`.'
                   next:
                     maxLength: 4096
                     minLength: 1
@@ -306,8 +321,8 @@ spec:
                     type: integer
                   absentStatuses:
                     default: []
-                    description: Statuses of the first page that mean "no such record". Any other but
-                      2xx is `unknown`.
+                    description: Statuses of the first page that mean "no such record", if complete is
+                      true of the reply. Any other but 2xx is `unknown`.
                     maxItems: 4
                     type: array
                     items:
@@ -326,9 +341,9 @@ spec:
                   rule: '[has(self.query), has(self.transaction)].exists_one(given, given)'
                 - message: query needs match
                   rule: '!has(self.query) || has(self.match)'
-                - message: transaction takes no parameters, select, match, pending or finalityRef
+                - message: transaction takes no parameters, select, match, pending, finalityRef or finalityFor
                   rule: '!has(self.transaction) || !(has(self.parameters) || has(self.select) || has(self.match)
-                    || has(self.pending) || has(self.finalityRef))'
+                    || has(self.pending) || has(self.finalityRef) || has(self.finalityFor))'
                 description: Read rows from PostgreSQL, or ask it what became of a transaction.
                 properties:
                   select:
@@ -359,6 +374,13 @@ spec:
                     type: string
                     description: 'CEL, asked when no record is selected: the provider''s own reference
                       for "this will never happen", or '''' or null if it has given none.'
+                  finalityFor:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'CEL, asked with finalityRef: the attempt id or the idempotency key that
+                      the refusal itself carries. After the first attempt, a refusal counts only if this
+                      names that attempt alone.'
                   dsn:
                     required:
                     - secretKeyRef
@@ -532,6 +554,13 @@ spec:
                     type: string
                     description: 'CEL, asked when no record is selected: the provider''s own reference
                       for "this will never happen", or '''' or null if it has given none.'
+                  finalityFor:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'CEL, asked with finalityRef: the attempt id or the idempotency key that
+                      the refusal itself carries. After the first attempt, a refusal counts only if this
+                      names that attempt alone.'
                   serviceAccountName:
                     description: The account to read as, in the verifier's namespace. It needs `get` for
                       a name, and `list` for labels.
@@ -616,6 +645,13 @@ spec:
                     type: string
                     description: 'CEL, asked when no record is selected: the provider''s own reference
                       for "this will never happen", or '''' or null if it has given none.'
+                  finalityFor:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'CEL, asked with finalityRef: the attempt id or the idempotency key that
+                      the refusal itself carries. After the first attempt, a refusal counts only if this
+                      names that attempt alone.'
                   endpoint:
                     maxLength: 300
                     pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?/?$
@@ -837,6 +873,13 @@ spec:
                     type: string
                     description: 'CEL, asked when no record is selected: the provider''s own reference
                       for "this will never happen", or '''' or null if it has given none.'
+                  finalityFor:
+                    maxLength: 4096
+                    minLength: 1
+                    type: string
+                    description: 'CEL, asked with finalityRef: the attempt id or the idempotency key that
+                      the refusal itself carries. After the first attempt, a refusal counts only if this
+                      names that attempt alone.'
                   volume:
                     type: object
                     x-kubernetes-validations:

@@ -37,6 +37,7 @@ spec:
   http:
     url: "http://127.0.0.1:8642/accounts?employee={employee}"
     records: body.data
+    complete: status == 200  # This service never pages.
     match: record.name == args.name && record.role == args.role
     result: record.employee
 ---
@@ -49,6 +50,7 @@ spec:
   http:
     url: "http://127.0.0.1:8642/welcomes?employee={employee}"
     records: body.data
+    complete: status == 200  # This service never pages.
     match: record.address == args.address
     result: record.employee
 ---
@@ -61,5 +63,6 @@ spec:
   http:
     url: "http://127.0.0.1:8642/closures?employee={employee}"
     records: body.data
+    complete: status == 200  # This service never pages.
     match: record.employee == args.employee
     result: record.employee

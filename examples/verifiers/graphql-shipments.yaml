@@ -28,6 +28,7 @@ spec:
       { nodes { id reference carrier } pageInfo { hasNextPage endCursor } } }',
       'variables': {'order': args.order_id, 'after': cursor}}
     records: body.data.shipments.nodes
+    complete: "!body.data.shipments.pageInfo.hasNextPage || size(body.data.shipments.pageInfo.endCursor) > 0"
     cursor: "body.data.shipments.pageInfo.hasNextPage ? body.data.shipments.pageInfo.endCursor : null"
     select: record.reference == idempotencyKey
     match: record.carrier == args.carrier

@@ -28,6 +28,8 @@ spec:
         prefix: "Bearer "
         valueFrom: {secretKeyRef: {name: stripe, key: read-key}}
     records: body.data
+    # Each page says whether more follow, and cursor fetches them.
+    complete: has(body.has_more)
     cursor: "body.has_more ? body.data[size(body.data) - 1].id : null"
     cursorParameter: starting_after
     select: >-

@@ -55,6 +55,7 @@ def http(provider, **fields):
         "url": f"{provider.url}/refunds?payment={{payment}}",
         "headers": [{"name": "Authorization", "valueFrom": SECRET}],
         "records": "body.data",
+        "complete": "status == 200",
         "match": "record.amount == args.amount",
         **fields,
     }
@@ -131,8 +132,8 @@ def test_what_cannot_be_tried_is_refused_before_anything_is_sent(try_out, provid
         "Pass --secret-env pay/read-token=VARIABLE": try_out(http=http(provider)),
         "is unset": try_out("--secret-env", f"pay/read-token={TOKEN}", http=http(provider)),
         "write it as": try_out("--secret-env", TOKEN, http=http(provider)),
-        "stdin:17: spec.http.selct: ": try_out(http=http(provider, selct="true")),
-        "stdin:16: spec.http.match: ": try_out(http=http(provider, match="1 +")),
+        "stdin:18: spec.http.selct: ": try_out(http=http(provider, selct="true")),
+        "stdin:17: spec.http.match: ": try_out(http=http(provider, match="1 +")),
         "spec.http: cursor needs": try_out(*GIVEN, http=http(provider, cursor="body.next")),
         "No Effect in": try_out(http=http(provider), about=("--effect", "../x")),
         "one of --effect and --binding": try_out(http=http(provider), about=()),

@@ -116,6 +116,7 @@ class Space:
         source = yaml.safe_load(f"""
             url: "{provider.url}/refunds?payment={{payment}}"
             records: body.data
+            complete: status == 200
             match: record.amount == args.amount
             result: record
             finalityRef: body.rejection

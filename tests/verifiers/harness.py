@@ -57,7 +57,9 @@ def http_spec(url, timeout="2m", **fields):
         "prefix": "Bearer ",
         "valueFrom": from_secret("token"),
     }
-    http = {"url": url, "headers": [authorization], "records": "body.data", **CRITERIA, **fields}
+    reading = {"url": url, "headers": [authorization], "records": "body.data", "complete": "true"}
+    given = reading | CRITERIA | fields
+    http = {name: value for name, value in given.items() if value is not None}
     return {"strength": "IndependentSystem", "timeout": timeout, "http": http}
 
 

@@ -128,7 +128,7 @@ def test_a_page_that_was_not_read_is_unknown(serve, replies, why):
 def test_paging_that_the_verifier_forgot_is_not_absence(serve, more, field):
     url = serve(page(**more), page(**more)).url
     assert_unknown(run_here(http_spec(url)), f"sets {field}, so it has more pages")
-    assert run_here(http_spec(url, next="null"))["observed"] == "absent"
+    assert_unknown(run_here(http_spec(url, next="null")), f"sets {field}, and neither next")
 
 
 def test_a_last_page_needs_no_paging(serve):

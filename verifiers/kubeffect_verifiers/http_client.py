@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -32,6 +32,8 @@ class Reply:
     found: bool
     body: JsonValue
     next_link: str | None
+    status: int
+    headers: Mapping[str, str]
 
 
 def connect(source: HttpSource) -> httpx.Client:
@@ -54,7 +56,8 @@ def fetch(
     request = client.build_request("GET" if body is None else "POST", url, json=body)
     response, data = exchange(client, request, absent_statuses)
     found = response.status_code not in absent_statuses
-    return Reply(found, parse_json(data) if data or found else None, _next_link(response))
+    content = parse_json(data) if data or found else None
+    return Reply(found, content, _next_link(response), response.status_code, dict(response.headers))
 
 
 def exchange(

@@ -11,6 +11,7 @@ from kubeffect.api.base import Json
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import HttpSource
 from kubeffect.core.judge import Page, ReadError
+from kubeffect.core.verifiers.completeness import Completeness, partial
 from kubeffect.core.verifiers.expressions import expression, optional_expression
 from kubeffect.core.verifiers.templates import fill_url
 from kubeffect_verifiers.http_client import Reply, connect, fetch
@@ -43,11 +44,9 @@ def pages(source: HttpSource, binding: Binding) -> Iterator[Page]:
             absent_statuses = () if visited else source.absent_statuses
             visited.append(position)
             reply = fetch(client, position.url, listing.request_body(position), absent_statuses)
-            if not reply.found:
-                yield Page([], reply.body)
-                return
-            yield Page(listing.records(reply), reply.body)
-            position = listing.after(position, reply)
+            records = listing.records(reply) if reply.found else []
+            position = listing.after(position, reply) if reply.found else None
+            yield listing.page(records, reply, is_first=len(visited) == 1, is_last=position is None)
 
 
 class _Listing:
@@ -57,6 +56,7 @@ class _Listing:
         self._variables = binding.variables()
         self._request_body = optional_expression("requestBody", source.request_body)
         self._records = expression("records", source.records)
+        self._completeness = Completeness(source.complete)
         self._next = optional_expression("next", source.next)
         self._cursor = optional_expression("cursor", source.cursor)
         self._cursor_parameter = source.cursor_parameter
@@ -76,6 +76,15 @@ class _Listing:
         if not isinstance(records, list):
             raise self._records.error("must give a list")
         return records
+
+    def page(
+        self, records: list[JsonValue], reply: Reply, *, is_first: bool, is_last: bool
+    ) -> Page:
+        unproved = self._completeness.unproved(self._of_page(reply), reply.status, reply.headers)
+        sign = partial(reply.status, reply.headers, is_first=is_first, is_last=is_last)
+        if is_last and reply.found and (field := _paging_field(reply.body)):
+            sign = f"the reply sets {field}, and neither next nor cursor leads to another page"
+        return Page(records, reply.body, unproved, sign)
 
     def after(self, position: _Position, reply: Reply) -> _Position | None:
         if (cursor := self._next_cursor(reply)) is not None:

@@ -84,6 +84,10 @@ class HttpSource(Criteria):
     read."""
     records: Expression
     """CEL over a page's `body`: the list of candidate records."""
+    complete: Expression | None = None
+    """CEL over a reply's `body`, `status` and `headers`: true if it left nothing out, apart from
+    what next or cursor goes on to fetch. It is asked of each page, and of a reply in
+    absentStatuses. Omitted, or not true each time: finding nothing is `unknown`."""
     next: Expression | None = None
     """CEL over a page's `body`: the URL of the next page, on the same origin, or null after the
     last. A Link header is followed too."""
@@ -95,7 +99,8 @@ class HttpSource(Criteria):
     max_pages: int = Field(default=20, ge=1, le=1000)
     """How many pages to read. If there are more, the answer is `unknown`."""
     absent_statuses: tuple[Literal[400, 404, 410, 422], ...] = Field(default=(), max_length=4)
-    """Statuses of the first page that mean "no such record". Any other but 2xx is `unknown`."""
+    """Statuses of the first page that mean "no such record", if complete is true of the reply. Any
+    other but 2xx is `unknown`."""
 
 
 class VerifierSpec(Choice):
@@ -105,8 +110,9 @@ class VerifierSpec(Choice):
     """How independent the evidence is of the call that it checks. From weakest to strongest:
     PersistedState, IndependentSession, IndependentSystem."""
     absence_is_final_after: Duration | None = None
-    """Absence counts as final if the read began this long after the attempt ended. A heuristic:
-    too short a window allows a duplicate. Omitted: only a finalityRef makes absence final."""
+    """Absence counts as final if the read began this long after the attempt reported, or its
+    worker was seen to be gone. Make it longer than the provider can take to show a request.
+    Omitted: only a finalityRef makes absence final."""
     timeout: Duration = Field(default=timedelta(minutes=2), json_schema_extra=at_least("1s"))
     """The deadline of the Job that runs one check."""
     http: HttpSource | None = None

@@ -29,8 +29,9 @@ class PostgresSource(Criteria, Choice):
         ("!has(self.query) || has(self.match)", "query needs match"),
         (
             "!has(self.transaction) || !(has(self.parameters) || has(self.select)"
-            " || has(self.match) || has(self.pending) || has(self.finalityRef))",
-            "transaction takes no parameters, select, match, pending or finalityRef",
+            " || has(self.match) || has(self.pending) || has(self.finalityRef)"
+            " || has(self.finalityFor))",
+            "transaction takes no parameters, select, match, pending, finalityRef or finalityFor",
         ),
     )
 

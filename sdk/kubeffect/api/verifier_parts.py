@@ -95,3 +95,6 @@ class Criteria(Model):
     finality_ref: Expression | None = None
     """CEL, asked when no record is selected: the provider's own reference for "this will never
     happen", or '' or null if it has given none."""
+    finality_for: Expression | None = None
+    """CEL, asked with finalityRef: the attempt id or the idempotency key that the refusal itself
+    carries. After the first attempt, a refusal counts only if this names that attempt alone."""

@@ -37,6 +37,10 @@ class ReadError(Exception):
 class Page:
     records: Sequence[JsonValue]
     body: JsonValue = None
+    unproved: str | None = None
+    """Why nothing shows that the page is whole. Only the provider's refusal outweighs that."""
+    partial: str | None = None
+    """How the page shows that it may lack a record. Nothing outweighs that."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,6 +60,8 @@ class Found(Generic[R]):
     """From the matching record to what callers get. Default: no result is stored."""
     finality_ref: str | None = None
     """The provider's own reference for "this will never happen"."""
+    finality_for: str | None = None
+    """The attempt id or the idempotency key that this refusal itself carries."""
 
 
 def _unwatched(name: str, value: object) -> None:
@@ -87,6 +93,7 @@ def judge(
             match=compiled("match", criteria.match),
             result=compiled("result", criteria.result),
             finality_ref=compiled("finalityRef", criteria.finality_ref),
+            finality_for=compiled("finalityFor", criteria.finality_for),
             as_text=lambda record: json.dumps(record, sort_keys=True),
         ).observe(pages, watch)
     except (CelError, ReadError) as error:
@@ -122,6 +129,7 @@ def judge_found(found: object, attempt_id: str, dump: Callable[[Any], str | None
             match=guarded("match", found.match),
             result=guarded("result", make_result and (lambda record: dump(make_result(record)))),
             finality_ref=lambda *_: found.finality_ref,
+            finality_for=lambda *_: found.finality_for,
         ).observe([Page(found.records)])
     except ReadError as error:
         return unknown(attempt_id, str(error))
@@ -167,6 +175,7 @@ class _Judge:
     match: _Ask | None
     result: _Ask | None
     finality_ref: _Ask | None
+    finality_for: _Ask | None
     as_text: Callable[[Any], str] | None = None
     """A record's stable text, for the hash. An application's own objects have none."""
 
@@ -175,8 +184,10 @@ class _Judge:
         first_selected: tuple[Page, object] | None = None
         counts = dict.fromkeys(("pages", "records", "selected", "pending", "matching"), 0)
         digest = hashlib.sha256()
+        unproved = partial = None
         for page in pages:
             first_page = first_page or page
+            unproved, partial = unproved or page.unproved, partial or page.partial
             counts["pages"] += 1
             counts["records"] += len(page.records)
             for record in page.records:
@@ -196,7 +207,11 @@ class _Judge:
 
         evidence = " ".join(f"{name}={count}" for name, count in counts.items())
         if first_selected is None:
-            return self._answer(Observed.ABSENT, evidence, self._finality(first_page))
+            refusal = self._finality(first_page)
+            if doubt := partial or (None if refusal else unproved):
+                return unknown(self.attempt_id, f"nothing was selected, but {doubt} ({evidence})")
+            rests_on_it = {"needs_finality_ref": True} if unproved else {}
+            return self._answer(Observed.ABSENT, evidence, refusal | rests_on_it)
         if self.as_text:
             evidence += f" sha256={digest.hexdigest()[:16]}"
         if counts["pending"]:
@@ -207,13 +222,10 @@ class _Judge:
         return self._answer(Observed.PRESENT, evidence, result)
 
     def _finality(self, page: Page) -> Json:
-        reference = self.finality_ref(page, None) if self.finality_ref else None
-        if not isinstance(reference, str | None) or len(reference or "") > MAX_FINALITY_REF_LENGTH:
-            raise ReadError(
-                "finalityRef must give null or a string of at most "
-                f"{MAX_FINALITY_REF_LENGTH} characters"
-            )
-        return {"finality_ref": reference} if reference else {}
+        if not (reference := _reference("finalityRef", self.finality_ref, page)):
+            return {}
+        carried = _reference("finalityFor", self.finality_for, page)
+        return {"finality_ref": reference} | ({"finality_for": carried} if carried else {})
 
     def _answer(self, observed: Observed, evidence: str, more: Json) -> Observation:
         return Observation(attempt_id=self.attempt_id, observed=observed, evidence=evidence, **more)
@@ -224,3 +236,12 @@ def _holds(field: str, ask: _Ask | None, page: Page, record: object) -> bool:
     if not isinstance(answer, bool):
         raise ReadError(f"{field} must give true or false")
     return answer
+
+
+def _reference(field: str, ask: _Ask | None, page: Page) -> str | None:
+    text = ask(page, None) if ask else None
+    if not isinstance(text, str | None) or len(text or "") > MAX_FINALITY_REF_LENGTH:
+        raise ReadError(
+            f"{field} must give null or a string of at most {MAX_FINALITY_REF_LENGTH} characters"
+        )
+    return text if text and text.strip() else None

@@ -9,7 +9,8 @@ _OF_RECORD = (*_OF_PAGE, "record")
 
 VARIABLES = {
     "requestBody": (*OF_ATTEMPT, "cursor"),
-    **dict.fromkeys(("records", "next", "cursor", "finalityRef"), _OF_PAGE),
+    **dict.fromkeys(("records", "next", "cursor", "finalityRef", "finalityFor"), _OF_PAGE),
+    "complete": (*_OF_PAGE, "status", "headers"),
     **dict.fromkeys(("select", "pending", "match", "result"), _OF_RECORD),
 }
 
