@@ -48,6 +48,7 @@ spec:
     - jsonPath: .status.attention
     - jsonPath: .spec.action
     - jsonPath: .spec.key
+    - jsonPath: .spec.attempt.compensates
     schema:
       openAPIV3Schema:
         description: 'The record of one outside call: what was asked, and what is known of its outcome.'

@@ -171,6 +171,27 @@ spec:
                       maxLength: 128
                       minLength: 1
                       type: string
+                    fullArguments:
+                      required:
+                      - paths
+                      - digest
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      description: The same arguments with their defaults.
+                      properties:
+                        paths:
+                          description: The declared names that the call had, such as `order.amount`, defaults
+                            included.
+                          maxItems: 64
+                          type: array
+                          items:
+                            maxLength: 128
+                            type: string
+                        digest:
+                          description: One SHA-256 digest over the values at all of those paths.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
                     attempt:
                       description: The latest attempt of the run that called it.
                       minimum: 1
@@ -192,7 +213,8 @@ spec:
                 - kind
                 - code
                 type: object
-                description: The first thing that stopped this attempt. Only an undo may follow it.
+                description: The first thing that stopped this attempt. Only an undo may follow it. A
+                  step that comes after the attempt has ended still sets it.
                 properties:
                   kind:
                     enum:
@@ -392,9 +414,11 @@ spec:
             && (!has(oldSelf.status.stop) || has(self.status.stop) && self.status.stop == oldSelf.status.stop))'
           message: spec.profile and status.stop change only with the next attempt
         - rule: '!(self.spec.attempt == oldSelf.spec.attempt) || oldSelf.status.phase != ''Ended'' ||
-            (self.status.phase == ''Ended'' && self.status.steps == oldSelf.status.steps && has(self.status.stop)
-            == has(oldSelf.status.stop))'
-          message: an attempt that has ended keeps its phase, its steps and its stop
+            (self.status.phase == ''Ended'' && self.status.steps == oldSelf.status.steps)'
+          message: an attempt that has ended keeps its phase and its steps
+        - rule: '!has(self.status.stop) || !has(self.status.outcome) || self.status.outcome.transactionOutcome
+            != ''VERIFIED'''
+          message: a run that has stopped is not VERIFIED
         - rule: 'self.status.phase == ''Running'' ? has(self.status.leaseExpiresAt) : has(self.status.outcome)
             && !has(self.status.leaseExpiresAt)'
           message: a Running run has a lease, and an Ended one has an outcome and no lease

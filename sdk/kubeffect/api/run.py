@@ -6,7 +6,14 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from kubeffect.api.base import GROUP, Conditions, Duration, Model, Resource, Timestamp
-from kubeffect.api.effect import MAX_ACTION_LENGTH, MAX_KEY_LENGTH, AttemptNumber, Token, User
+from kubeffect.api.effect import (
+    MAX_ACTION_LENGTH,
+    MAX_KEY_LENGTH,
+    AttemptNumber,
+    FullArguments,
+    Token,
+    User,
+)
 from kubeffect.errors import AgentOutcome
 
 STEP_LABEL_PREFIX = f"step.{GROUP}/"
@@ -130,6 +137,8 @@ class Step(Model):
     """The action that was called."""
     arguments_digest: Token
     """A digest of the arguments that it was called with."""
+    full_arguments: FullArguments | None = None
+    """The same arguments with their defaults."""
     attempt: AttemptNumber
     """The latest attempt of the run that called it."""
     receipt: Token | None = None
@@ -170,7 +179,8 @@ class EffectRunStatus(Model):
     steps: tuple[Step, ...] = Field(default=(), max_length=MAX_STEPS)
     """One for each key, noted before it is claimed. None is ever removed."""
     stop: Stop | None = None
-    """The first thing that stopped this attempt. Only an undo may follow it."""
+    """The first thing that stopped this attempt. Only an undo may follow it. A step that comes
+    after the attempt has ended still sets it."""
     outcome: RunOutcome | None = None
     """The latest outcome. Absent while the lease is live."""
     history: tuple[RunEntry, ...] = Field(min_length=1, max_length=MAX_RUN_HISTORY)

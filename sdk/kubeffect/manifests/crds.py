@@ -68,7 +68,8 @@ def _effect() -> Json:
         _column("Verdict", ".status.lastHandledReconcile.verdict", wide=True),
         _column("Host", ".spec.attempt.host", wide=True),
     ]
-    selectable = (".status.state", ".status.attention", ".spec.action", ".spec.key")
+    undone = ".spec.attempt.compensates"
+    selectable = (".status.state", ".status.attention", ".spec.action", ".spec.key", undone)
     # No status subresource, so that a claim is one atomic write.
     return _crd(Effect, schema, columns, selectableFields=[{"jsonPath": p} for p in selectable])
 

@@ -39,10 +39,13 @@ _RULES = {
         f"!({_SAME_ATTEMPT}) || (self.spec.profile == oldSelf.spec.profile"
         f" && (!has(oldSelf.status.stop) || {_KEEPS_STOP}))"
     ),
-    "an attempt that has ended keeps its phase, its steps and its stop": (
+    "an attempt that has ended keeps its phase and its steps": (
         f"!({_SAME_ATTEMPT}) || oldSelf.status.phase != 'Ended' || (self.status.phase == 'Ended'"
-        " && self.status.steps == oldSelf.status.steps"
-        " && has(self.status.stop) == has(oldSelf.status.stop))"
+        " && self.status.steps == oldSelf.status.steps)"
+    ),
+    "a run that has stopped is not VERIFIED": (
+        "!has(self.status.stop) || !has(self.status.outcome)"
+        " || self.status.outcome.transactionOutcome != 'VERIFIED'"
     ),
     "a Running run has a lease, and an Ended one has an outcome and no lease": (
         "self.status.phase == 'Running' ? has(self.status.leaseExpiresAt)"

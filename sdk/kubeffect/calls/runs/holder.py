@@ -10,6 +10,7 @@ from kubeffect.calls import background
 from kubeffect.calls.link import Link
 from kubeffect.calls.renewer import Renewer
 from kubeffect.calls.runs.membership import RETRY_SECONDS, Member
+from kubeffect.calls.runs.stop_file import StopFile
 from kubeffect.core.runs import writes
 from kubeffect.core.runs.journal import JournalEntry, journal
 from kubeffect.core.runs.outcomes import Why, assess, unknown
@@ -29,6 +30,7 @@ class Holder:
         self._link = link
         self._start = start
         self._renewer: Renewer | None = None
+        self._has_learnt = False
 
     def begin(self) -> None:
         start, store, deadline = self._start, self._link.store, self._link.deadline()
@@ -53,6 +55,8 @@ class Holder:
             run = store.change(start.namespace, start.name, decide, deadline, kind=EffectRun)
             if refusal:
                 raise refusal
+        self.member.stop_file = StopFile.create(start.attempt.id)
+        self.member.on_late_stop = lambda run, effects: self._learn(run, effects, store.now())
         lease_end = run.status.lease_expires_at or store.now()
         self._renewer = Renewer(self._link, f"EffectRun {start.name}", start.lease, lease_end)
         self._renewer.keep_alive(self._extend)
@@ -70,7 +74,7 @@ class Holder:
             return
         if run is None or run.spec.attempt.id != self.member.attempt_id:
             self.outcome = unknown(Why.RUN_LOST)
-        else:
+        elif not self._has_learnt:  # A late step may already have brought newer word.
             self._learn(run, effects, self._link.store.now())
 
     def _write_end(self) -> tuple[EffectRun | None, Effects]:
@@ -81,9 +85,13 @@ class Holder:
             effects = self._link.store.steps_of(run)
             return writes.end(run, self.member.attempt_id, effects, now)
 
-        return self.member.change(decide), effects
+        run = self.member.change(decide)
+        if self.member.stop_file:
+            self.member.stop_file.remove()
+        return run, effects
 
     def _learn(self, run: EffectRun, effects: Effects, now: datetime) -> None:
+        self._has_learnt = True
         self.outcome, self.journal = assess(run, effects, now), journal(run, effects, now)
 
     def _extend(self, timeout: float) -> datetime | None:

@@ -15,10 +15,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kubeffect.api.run import CODE_PATTERN, EffectRun, Step, Stop, StopKind
+from kubeffect.api.run import CODE_PATTERN, EffectRun, Phase, Step, Stop, StopKind
 from kubeffect.calls import background
 from kubeffect.calls.link import Link
+from kubeffect.calls.runs.stop_file import StopFile
 from kubeffect.core.runs import writes
+from kubeffect.core.runs.steps import Effects
 from kubeffect.core.runs.stops import stop_for
 from kubeffect.errors import InvalidCall, SetupError
 from kubeffect.kube.client import TIMEOUT, KubeError
@@ -39,6 +41,9 @@ class Member:
         self.namespace = namespace
         self.name = name
         self.attempt_id = attempt_id
+        self.stop_file = StopFile.inherited(attempt_id)
+        self.on_late_stop: Callable[[EffectRun, Effects], None] | None = None
+        """Called once a stop is written on the attempt after its end."""
         self._unwritten: list[tuple[Stop, Step | None]] = []
 
     @property
@@ -51,13 +56,20 @@ class Member:
         deadline: Deadline | None = None,
     ) -> EffectRun | None:
         """Each change also carries the stops that are not written yet."""
+        late: Effects | None = None
 
         def decide_if_there(run: EffectRun | None, now: datetime) -> EffectRun | None:
+            nonlocal late
             if run is None:
                 return None
             stopped = run
+            if self.stop_file and (first := self.stop_file.first()):
+                stopped = writes.halt(stopped, self.attempt_id, first)
             for stop, refused in carried:
                 stopped = writes.halt(stopped, self.attempt_id, stop, refused)
+            if run.status.phase is Phase.ENDED and stopped != run:
+                late = store.steps_of(run)
+                stopped = writes.reassess(stopped, late, store.user(deadline), now) or stopped
             changed = decide(stopped, now) or stopped
             return None if changed == run else changed
 
@@ -67,11 +79,16 @@ class Member:
         for written in carried:
             with suppress(ValueError):  # Another thread carried it too.
                 self._unwritten.remove(written)
+        is_own = run is not None and run.spec.attempt.id == self.attempt_id
+        if run and is_own and late is not None and self.on_late_stop:
+            self.on_late_stop(run, late)
         return run
 
     def stop_here(self, stop: Stop, refused: Step | None = None) -> None:
-        """It holds in this process at once, and for others from the next `change`."""
+        """It holds on this machine at once, and for others from the next `change`."""
         self._unwritten.append((stop, refused))
+        if self.stop_file:
+            self.stop_file.add(stop)
 
     def stop(self, stop: Stop, refused: Step | None = None) -> None:
         """Never fails, and never blocks an event loop."""

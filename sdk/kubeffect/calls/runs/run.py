@@ -22,6 +22,7 @@ from kubeffect.calls.link import NAMESPACE_VARIABLE, Link
 from kubeffect.calls.runs import membership
 from kubeffect.calls.runs.holder import Holder
 from kubeffect.calls.runs.membership import RUN_VARIABLE, Halt, Member
+from kubeffect.calls.runs.stop_file import STOP_FILE_VARIABLE
 from kubeffect.core.keys import effect_name
 from kubeffect.core.runs import writes
 from kubeffect.core.runs.stops import stop_for
@@ -87,7 +88,10 @@ class Run:
     def environment(self) -> dict[str, str]:
         """Hands the run to a child process: add these to its environment."""
         member = self._entered()
-        return {RUN_VARIABLE: member.token, NAMESPACE_VARIABLE: member.namespace}
+        variables = {RUN_VARIABLE: member.token, NAMESPACE_VARIABLE: member.namespace}
+        if member.stop_file:
+            variables[STOP_FILE_VARIABLE] = str(member.stop_file.path)
+        return variables
 
     def __enter__(self) -> Self:
         self._begin(self._outer())

@@ -1,6 +1,7 @@
 """What a protected call does beyond the usual, as a step of a run. Every method blocks."""
 
 import secrets
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
 
@@ -16,7 +17,6 @@ from kubeffect.core import commands, profiles
 from kubeffect.core.runs import steps as run_steps
 from kubeffect.core.runs import stops, writes
 from kubeffect.core.runs.outcomes import Why
-from kubeffect.core.runs.steps import NOT_LANDED, known_steps
 from kubeffect.errors import (
     AmbiguousEffect,
     ArgumentsMismatch,
@@ -44,6 +44,7 @@ class RunStep:
             effect=call.name,
             action=call.executor.action,
             arguments_digest=call.identity.digest,
+            full_arguments=call.identity.full_arguments,
             attempt=1,
         )
         self._run: EffectRun | None = None
@@ -70,8 +71,8 @@ class RunStep:
             self._run = run = self._write(self._step)
             if run.spec.profile is not Profile.DEMO:
                 self._require_verifier(run.spec.profile)
-            if any(step.effect == self._call.name and step.receipt for step in run.status.steps):
-                self._refuse_if_undone(run)
+            if stop := stops.after_an_undo(self._call.name, self._undos(run)):
+                raise self._turned_away(stop)
 
     def take_receipt(self) -> None:
         """After the claim and before the send, or before a replay. Raises if the run is gone."""
@@ -93,8 +94,6 @@ class RunStep:
         try:
             effect = self._look(profile)
             if effect and run_steps.is_confirmed(effect, profile):
-                if not self._has_asked:
-                    self._refuse_if_undone_elsewhere()
                 return True
         except LedgerUnavailable as error:
             failure, timed_out = None, (Why.API_PATH_UNAVAILABLE, error.args[0])
@@ -148,19 +147,17 @@ class RunStep:
             command = f"kubectl get effectpolicies,effectverifiers -n {link.namespace}"
             raise link.subject(self._call.key).error(PolicyDenied, lack.code, lack.message, command)
 
-    def _refuse_if_undone(self, run: EffectRun) -> None:
-        name = self._call.name
-        steps = known_steps(run, self._link.store.steps_of(run))
-        if any(known.compensates == name and known.standing not in NOT_LANDED for known in steps):
-            raise self._turned_away(Stop(kind=StopKind.CHECK, code=Why.EFFECT_UNDONE, effect=name))
-
-    def _refuse_if_undone_elsewhere(self) -> None:
-        """An old confirmation outlasts an undo, and would verify a run of another key."""
-        link = self._link
-        with link.explained(self._call.key):
-            for run in link.store.runs(link.namespace, self._call.name):
-                if run.metadata.name != self.member.name:
-                    self._refuse_if_undone(run)
+    def _undos(self, run: EffectRun) -> Iterable[Effect]:
+        """Those of this step, by anyone. Demo verifies nothing, and minds only its own."""
+        link, name = self._link, self._call.name
+        if run.spec.profile is Profile.DEMO:
+            is_repeat = any(step.effect == name and step.receipt for step in run.status.steps)
+            steps = link.store.steps_of(run).values() if is_repeat else ()
+            return (effect for effect in steps if effect.spec.attempt.compensates == name)
+        # A new key is spared the list, which reads the whole namespace.
+        if link.store.get(Effect, link.namespace, name, link.deadline()) is None:
+            return ()
+        return link.store.effects(link.namespace, {"spec.attempt.compensates": name})
 
     def _look(self, profile: Profile) -> Effect | None:
         link, request, asks = self._link, f"run-{secrets.token_hex(8)}", False

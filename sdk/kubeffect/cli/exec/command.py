@@ -14,10 +14,10 @@ from kubeffect.cli.durations import duration_flag
 from kubeffect.cli.exec import codes
 from kubeffect.cli.exec.codes import Exit
 from kubeffect.cli.exec.execution import Doubt, Execution, Stopped
-from kubeffect.cli.exec.options import Wrapper, arguments_of, exit_codes, key_of
+from kubeffect.cli.exec.options import Wrapper, arguments_of, exit_codes, key_of, stop_the_run
 from kubeffect.cli.options import namespace_name, target_options
 from kubeffect.cli.output import hint, warn
-from kubeffect.core.keys import effect_name
+from kubeffect.core.keys import check_action, effect_name
 from kubeffect.errors import AlreadyCommitted, EffectError, LedgerUnavailable, NotExecuted
 from kubeffect.kube.config import Target
 
@@ -86,11 +86,17 @@ def exec_(
     execution = Execution(command, not_executed)
     try:
         with child.handling(child.STOP_SIGNALS, execution.stop):
-            arguments = arguments_of(texts, documents)
-            key = key_of(key, key_template, arguments)
-            ledger = Ledger(
-                namespace=namespace, kubeconfig=target.kubeconfig, context=target.context
-            )
+            try:
+                arguments = arguments_of(texts, documents)
+                key = key_of(key, key_template, arguments)
+                check_action(action)
+                effect_name(key)
+                ledger = Ledger(
+                    namespace=namespace, kubeconfig=target.kubeconfig, context=target.context
+                )
+            except BaseException as error:
+                stop_the_run(error, target)
+                raise
             with suppress(AlreadyCommitted, NotExecuted, Doubt):
                 ledger.call(action, execution.execute, key=key, kwargs=arguments, wait=wait)
             code = _conclude(ledger, key, execution, target)

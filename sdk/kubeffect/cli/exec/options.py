@@ -3,12 +3,19 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 
 import click
 
 from kubeffect.api.base import Json
+from kubeffect.calls.link import Link
+from kubeffect.calls.runs import membership
 from kubeffect.core.keys import KeyTemplate
+from kubeffect.core.runs.stops import stop_for
+from kubeffect.errors import InvalidCall
+from kubeffect.kube.client import TIMEOUT
+from kubeffect.kube.config import Target
 
 _LAST_PLAIN_EXIT_CODE = 127
 _UNEXPANDED = re.compile(r"\$\([A-Za-z_][A-Za-z0-9_]*\)")
@@ -19,11 +26,34 @@ class Wrapper(click.Command):
     """Insists on `--`, so that no flag of the wrapped command is ever taken for one of ours."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        after = tuple(args[args.index("--") + 1 :]) if "--" in args else ()
-        rest = super().parse_args(ctx, args)
-        if not ctx.resilient_parsing and ctx.params["command"] != after:
-            raise click.UsageError("Put -- between kubeffect's options and the command.", ctx)
+        end = args.index("--") if "--" in args else len(args)
+        own, after = args[:end], tuple(args[end + 1 :])
+        try:
+            rest = super().parse_args(ctx, args)
+            if not ctx.resilient_parsing and ctx.params["command"] != after:
+                raise click.UsageError("Put -- between kubeffect's options and the command.", ctx)
+        except click.UsageError as error:
+            stop_the_run(error, _target_among(own))
+            raise
         return rest
+
+
+def _target_among(args: list[str]) -> Target:
+    """From a command line that cannot be read as a whole."""
+    flags = [click.Option(["--kubeconfig"]), click.Option(["--context"])]
+    lenient = click.Command(None, params=[*flags], add_help_option=False)
+    found = lenient.make_context(None, args, resilient_parsing=True, ignore_unknown_options=True)
+    return Target(**found.params)
+
+
+def stop_the_run(error: BaseException, target: Target) -> None:
+    """A script may ignore our exit code, and its run would pass for complete without this step."""
+    if isinstance(error, click.UsageError):
+        error = InvalidCall("The command line is wrong.", reason="InvalidArgument")
+    with suppress(InvalidCall):  # The variable names no run.
+        if member := membership.current():
+            member.link = Link(target, member.namespace, TIMEOUT)
+            member.stop(stop_for(error))
 
 
 def exit_codes(_: click.Context, __: click.Parameter, lists: Sequence[str]) -> frozenset[int]:

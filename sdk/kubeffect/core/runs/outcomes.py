@@ -48,6 +48,7 @@ class Why(StrEnum):
     NOTHING_TO_UNDO = "nothing_to_undo"
     WRITE_NOT_UNDONE = "write_not_undone"
     STEP_UNACCOUNTED = "step_unaccounted"
+    STEP_UNFINISHED = "step_unfinished"
     NEVER_CLAIMED = "never_claimed"
     RECORD_LOST = "record_lost"
     INVALID_CALL = "invalid_call"

@@ -10,7 +10,7 @@ from kubeffect.api.observation import Observed
 from kubeffect.api.run import EffectRun, Profile, Step
 from kubeffect.core import approvals, history
 from kubeffect.core.confirmation import confirmed, meets
-from kubeffect.core.identity import Identity
+from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.profiles import NEEDED_STRENGTH
 from kubeffect.core.transitions import in_conflict
 
@@ -85,6 +85,21 @@ def undone(steps: list[Known], profile: Profile) -> set[str]:
     }
 
 
+def unfinished(run: EffectRun, effects: Effects) -> Known | None:
+    """A step of this attempt whose call cannot have returned, since that waits for confirmation."""
+    if (profile := run.spec.profile) is Profile.DEMO:
+        return None
+    waiting = (Standing.UNACCOUNTED, Standing.IN_DOUBT, Standing.COMMITTED)
+    found = (
+        known
+        for known in known_steps(run, effects)
+        if known.step.attempt == run.spec.attempt.number
+        and known.standing in waiting
+        and not known.is_confirmed_for(profile)
+    )
+    return next(found, None)
+
+
 def is_held(run: EffectRun, now: datetime) -> bool:
     """Whether its lease is live. An ended run has none."""
     expiry = run.status.lease_expires_at
@@ -102,11 +117,8 @@ def _standing(step: Step, effect: Effect | None) -> Standing:
     if state in (State.EXECUTING, State.AMBIGUOUS):
         return Standing.IN_DOUBT
     if state is State.COMMITTED:
-        is_own = (spec.action, spec.attempt.arguments_digest) == (
-            step.action,
-            step.arguments_digest,
-        )
+        is_own = spec.action == step.action and is_same_call(Identity.of(step), spec.attempt)
         return Standing.COMMITTED if is_own else Standing.MISMATCHED
-    if approvals.denial_of(effect, Identity(step.arguments_digest)):
+    if approvals.denial_of(effect, Identity.of(step)):
         return Standing.DENIED
     return Standing.FAILED if state is State.FAILED else Standing.AWAITING_APPROVAL

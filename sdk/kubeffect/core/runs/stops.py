@@ -1,5 +1,7 @@
 """What stops a run: a refusal, a check that did not confirm, or an undo with nothing to undo."""
 
+from collections.abc import Iterable
+
 from kubeffect.api.effect import Effect, State, Verdict
 from kubeffect.api.run import Stop, StopKind
 from kubeffect.core import approvals, evidence
@@ -60,6 +62,13 @@ def undo_denial(name: str, target: Effect | None) -> Denial | None:
     if target.status.state is not State.COMMITTED or in_conflict(target):
         message = f"It undoes the Effect {name}, which is in doubt. Settle that first."
         return Denial(_NOTHING_TO_UNDO, message)
+    return None
+
+
+def after_an_undo(name: str, undos: Iterable[Effect]) -> Stop | None:
+    """`undos` compensate the Effect of that name. Its confirmation outlasts them all."""
+    if any(undo.status.state not in NOT_ACTED or in_conflict(undo) for undo in undos):
+        return Stop(kind=StopKind.CHECK, code=Why.EFFECT_UNDONE, effect=name)
     return None
 
 

@@ -37,6 +37,7 @@ from kubeffect.core.runs.steps import (
     Standing,
     is_held,
     known_steps,
+    unfinished,
 )
 from kubeffect.core.transitions import LEASE_EXPIRED
 from kubeffect.errors import RunRefused
@@ -163,7 +164,7 @@ def obstacle(
 ) -> Stop | None:
     """Why a step may not go on, if it may not."""
     if not is_running(run, attempt_id):
-        return Stop(kind=StopKind.ERROR, code=Why.RUN_LOST)
+        return Stop(kind=StopKind.ERROR, code=Why.RUN_LOST, effect=effect)
     if not is_held(run, now):
         return Stop(kind=StopKind.ERROR, code=Why.RUN_LEASE_LAPSED)
     if run.status.stop and not is_undo:
@@ -186,10 +187,14 @@ def note(run: EffectRun, step: Step) -> EffectRun:
 
 
 def halt(run: EffectRun, attempt_id: str, stop: Stop, refused: Step | None = None) -> EffectRun:
-    """The first stop stands. `refused` is the step that was not sent, with its refusal."""
-    if not is_running(run, attempt_id):
+    """The first stop stands. `refused` is the step that was not sent, with its refusal.
+
+    An attempt that has ended is stopped too, since its work was cut short. Such a stop is written
+    together with what `reassess` makes of it.
+    """
+    if run.spec.attempt.id != attempt_id:
         return run
-    if refused and _has_room_for(run, refused.effect):
+    if refused and run.status.phase is Phase.RUNNING and _has_room_for(run, refused.effect):
         run = note(run, refused)
     return _with_status(run, stop=run.status.stop or stop)
 
@@ -197,6 +202,11 @@ def halt(run: EffectRun, attempt_id: str, stop: Stop, refused: Step | None = Non
 def end(run: EffectRun, attempt_id: str, effects: Effects, now: datetime) -> EffectRun | None:
     if not is_running(run, attempt_id):
         return None
+    # Its caller may have more steps to take, so that step's confirmation must not verify the run.
+    if known := unfinished(run, effects):
+        is_unaccounted = known.standing is Standing.UNACCOUNTED
+        code = Why.STEP_UNACCOUNTED if is_unaccounted else Why.STEP_UNFINISHED
+        run = halt(run, attempt_id, Stop(kind=StopKind.ERROR, code=code, effect=known.step.effect))
     run = _with_status(run, phase=Phase.ENDED, lease_expires_at=None, conditions=None)
     return _with_outcome(run, assess(run, effects, now), RunEvent.ENDED, run.spec.attempt.by, now)
 
