@@ -14,7 +14,13 @@ from kubeffect.api.effect import Effect
 from kubeffect.api.run import EffectRun
 from kubeffect.backup import file, importing
 from kubeffect.cli.lookup import check_namespace
-from kubeffect.cli.options import Scope, namespace_name, namespace_options, user_options
+from kubeffect.cli.options import (
+    Scope,
+    for_this_cluster,
+    namespace_name,
+    namespace_options,
+    user_options,
+)
 from kubeffect.cli.output import counted
 from kubeffect.core.restores import Outcome
 from kubeffect.core.transitions import NOT_ACTED
@@ -199,7 +205,8 @@ def _summarise(counts: Counter[str], kind: str, total: int, failed: int, dry_run
             "backup. Check that the provider has had no retry since."
         )
     if counts[_LABELS[Outcome.CONFLICT]] and not dry_run:
-        click.echo("Next: kubectl get effects -A --field-selector status.attention=Conflict")
+        conflicts = "kubectl get effects -A --field-selector status.attention=Conflict"
+        click.echo(f"Next: {for_this_cluster(conflicts)}")
 
 
 def _records(counts: Counter[str]) -> str:

@@ -89,6 +89,8 @@ class Commands(click.Group):
                 f"This command needs the package {error.name}. Install kubeffect again with its "
                 "extras: in a checkout, pip install '.[all]'"
             )
+        from kubeffect.cli.options import for_this_cluster
+
         # It may quote a server, or a record.
-        message = "\n".join(map(visible, message.split("\n")))
+        message = "\n".join(map(visible, for_this_cluster(message).split("\n")))
         raise click.ClickException(message.replace("Next: kubeffect ", f"Next: {ctx.info_name} "))

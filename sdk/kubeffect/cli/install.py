@@ -20,7 +20,8 @@ def install(target: Target, dry_run: bool) -> None:
     client = Client(target)
     for resource in install.install(client):
         click.echo(f"{resource} applied")
+    operator = target.flags.add_to("kubeffect operator")
     click.echo(
         f"kubeffect is in force in the cluster {client.config.cluster}. "
-        "Next, apply an EffectPolicy and run `kubeffect operator`."
+        f"Next, apply an EffectPolicy and run `{operator}`."
     )

@@ -10,10 +10,13 @@ from typing import Any
 import click
 
 from kubeffect.calls.link import NAMESPACE_VARIABLE
+from kubeffect.core.cluster_flags import ClusterFlags
 from kubeffect.kube.client import Client
 from kubeffect.kube.config import Target
 
 Command = Callable[..., None]
+
+_FLAGS = "kubeffect.cluster_flags"
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,18 @@ def target_options(command: Command) -> Command:
     @click.option("--context", metavar="NAME", help="The kubeconfig context to use.")
     @functools.wraps(command)
     def with_target(kubeconfig: str | None, context: str | None, **options: Any) -> None:
-        command(target=Target(kubeconfig, context), **options)
+        target = Target(kubeconfig, context)
+        click.get_current_context().meta[_FLAGS] = target.flags
+        command(target=target, **options)
 
     return with_target
+
+
+def for_this_cluster(text: str) -> str:
+    """Gives the commands that `text` suggests the flags with which this command chose a cluster."""
+    context = click.get_current_context(silent=True)
+    flags: ClusterFlags | None = context.meta.get(_FLAGS) if context else None
+    return flags.add_within(text) if flags else text
 
 
 def user_options(command: Command) -> Command:

@@ -12,7 +12,7 @@ import click
 
 from kubeffect.api.base import GROUP, Json
 from kubeffect.api.effect import Attention, Effect, State
-from kubeffect.cli.options import Command
+from kubeffect.cli.options import Command, for_this_cluster
 from kubeffect.core.display import visible
 from kubeffect.kube.config import Target
 
@@ -78,7 +78,7 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def warn(message: object) -> None:
-    say("\n".join(map(visible, str(message).split("\n"))), err=True)
+    say("\n".join(map(visible, for_this_cluster(str(message)).split("\n"))), err=True)
 
 
 def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
@@ -144,7 +144,6 @@ def program() -> str:
 
 def hint(target: Target, namespace: str | None, *words: str) -> str:
     """A command to run next, which reaches the same cluster as the same user."""
-    flags = {"--kubeconfig": target.kubeconfig, "--context": target.context, "--as": target.as_user}
-    given = [word for flag, value in flags.items() if value for word in (flag, os.fspath(value))]
     scope = ("-n", namespace) if namespace else ("-A",)
-    return visible(f"{program()} {shlex.join([*words, *scope, *given])}")
+    command = target.flags.append_to(f"{program()} {shlex.join([*words, *scope])}")
+    return visible(f"{command} --as {shlex.quote(target.as_user)}" if target.as_user else command)

@@ -1,12 +1,17 @@
 """Where the API server is and how to sign in, found as kubectl would find it."""
 
+import json
 import os
 import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kubeffect.api.base import Json
+from kubeffect.core.cluster_flags import ClusterFlags
 from kubeffect.errors import SetupError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -19,6 +24,12 @@ class Target:
     kubeconfig: str | os.PathLike[str] | None = None
     context: str | None = None
     as_user: str | None = None
+
+    @property
+    def flags(self) -> ClusterFlags:
+        """With absolute paths, since a suggested command may be run in another directory."""
+        given = _paths(self.kubeconfig) if self.kubeconfig else ()
+        return ClusterFlags(tuple(str(path.absolute()) for path in given), self.context)
 
 
 @dataclass(frozen=True)
@@ -55,9 +66,7 @@ def load(target: Target) -> Config:
 
     settings = Configuration()
     settings.proxy = None
-    chosen = target.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = [Path(path).expanduser() for path in os.fspath(chosen).split(os.pathsep) if path]
-    found = os.pathsep.join(str(path) for path in paths if path.exists())
+    chosen, found = _chosen(target), _files(target)
     if not found and (target.kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
         raise SetupError(
             f"There is no kubeconfig at {chosen}. Point KUBECONFIG at one, "
@@ -71,18 +80,46 @@ def load(target: Target) -> Config:
             context, user = {"namespace": _POD_NAMESPACE.read_text().strip()}, {}
         tls = _tls_context(settings)
     except Exception as error:
-        raise SetupError(_why_unusable(found, error)) from None
+        raise SetupError(_why_unusable(found, target, error)) from None
     cluster, namespace = context.get("cluster", settings.host), context.get("namespace")
     return Config(
         settings, tls, cluster, namespace or "default", _impersonation(target.as_user, user)
     )
 
 
-def _load_kubeconfig(paths: str, context: str | None, settings: Any) -> tuple[Json, Json]:
-    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+@contextmanager
+def environment(target: Target) -> Iterator[dict[str, str]]:
+    """The variables under which a child process, kubectl included, finds the same cluster."""
+    paths = [str(Path(path).absolute()) for path in _files(target)]
+    if not (target.context and paths):
+        yield {"KUBECONFIG": os.pathsep.join(paths)} if target.kubeconfig and paths else {}
+        return
+    # No variable names a context, but the first file to name one wins.
+    with tempfile.NamedTemporaryFile("w", prefix="kubeffect-", suffix=".json") as first:
+        json.dump({"apiVersion": "v1", "kind": "Config", "current-context": target.context}, first)
+        first.flush()
+        yield {"KUBECONFIG": os.pathsep.join([first.name, *paths])}
 
-    merged = KubeConfigMerger(paths).config
-    loader = KubeConfigLoader(merged, active_context=context, config_base_path=None)
+
+def _chosen(target: Target) -> str | os.PathLike[str]:
+    return target.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+
+
+def _paths(chosen: str | os.PathLike[str]) -> list[Path]:
+    return [Path(path).expanduser() for path in os.fspath(chosen).split(os.pathsep) if path]
+
+
+def _files(target: Target) -> list[str]:
+    return [str(path) for path in _paths(_chosen(target)) if path.exists()]
+
+
+def _load_kubeconfig(paths: list[str], context: str | None, settings: Any) -> tuple[Json, Json]:
+    from kubernetes.config.kube_config import KubeConfigLoader
+
+    from kubeffect.kube import kubeconfig
+
+    merged = kubeconfig.merged(paths)
+    loader = KubeConfigLoader(merged, active_context=context or None, config_base_path=None)
     loader.load_and_set(settings)
     active = loader.current_context["context"]
     users = merged.safe_get("users") and merged["users"]
@@ -112,13 +149,14 @@ def _tls_context(settings: Any) -> ssl.SSLContext:
     return tls
 
 
-def _why_unusable(paths: str, error: Exception) -> str:
+def _why_unusable(paths: list[str], target: Target, error: Exception) -> str:
     from kubernetes.config import ConfigException
 
     # A parser's error quotes the file, and the file holds credentials.
     cause = str(error) if isinstance(error, ConfigException | OSError) else type(error).__name__
     if paths:
-        return f"The kubeconfig {paths} cannot be used ({cause}). Check `kubectl config view`."
+        view = target.flags.add_to("kubectl config view")
+        return f"The kubeconfig {os.pathsep.join(paths)} cannot be used ({cause}). Check `{view}`."
     return (
         f"This pod's service account cannot be used ({cause}). "
         "Set `automountServiceAccountToken: true` on the pod."

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from kubeffect.api.policy import EffectPolicy
+from kubeffect.cli.options import for_this_cluster
 from kubeffect.kube.store import Store
 
 
@@ -20,7 +21,7 @@ def ok(message: str) -> Finding:
 
 
 def problem(message: str, fix: str) -> Finding:
-    return Finding("problem", message, fix)
+    return Finding("problem", for_this_cluster(message), for_this_cluster(fix))
 
 
 def not_checked(why: str) -> Finding:

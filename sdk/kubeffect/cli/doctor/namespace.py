@@ -79,7 +79,8 @@ def _readiness(resource: Reviewed) -> Iterator[Finding]:
             fix = f"Mend its manifest, or: kubectl edit {subject} -n {meta.namespace}"
             yield problem(f"{subject} is not Ready. {condition.message}", fix)
     if pause := readiness.paused(status):
-        fix = f"Settle its doubts, or set `paused: false`: see `{program()} list`."
+        listing = f"{program()} list -n {meta.namespace}"
+        fix = f"Settle its doubts, or set `paused: false`: see `{listing}`."
         yield problem(f"{subject} refuses new attempts. {pause.message}", fix)
 
 

@@ -12,7 +12,7 @@ import click
 from kubeffect.api.effect import RECONCILE_ANNOTATION, Answer, Effect, State
 from kubeffect.cli.filters import Filter, attention_of, filter_options, find
 from kubeffect.cli.lookup import check_namespace, complete_effect, explained, find_effect
-from kubeffect.cli.options import Scope, namespace_options
+from kubeffect.cli.options import Scope, for_this_cluster, namespace_options
 from kubeffect.cli.output import (
     OBJECT_FORMATS,
     Table,
@@ -116,7 +116,8 @@ def _print_table(
             answer.reason if answer else "CheckRunning" if effect.status.check else "NotStarted"
         )
         said = (effect.spec.key, _verdict(effect), reason, known_state(effect, now), standing)
-        more = (effect.metadata.name, answer.message if answer else "") if wide else ()
+        message = for_this_cluster(answer.message) if answer else ""
+        more = (effect.metadata.name, message) if wide else ()
         return (effect.metadata.namespace,) * with_namespace + said + more
 
     headings = ("NAMESPACE",) * with_namespace + ("KEY", "VERDICT", "REASON", "STATE", "ATTENTION")
@@ -131,7 +132,7 @@ def _give_examples(target: Target, namespace: str | None, effects: Sequence[Effe
     for reason, (effect, message) in examples.items():
         if reason not in (Reason.PRESENT, Reason.FINALLY_ABSENT):
             for_all = message.replace(commands.resolve(effect), with_a_file)
-            click.echo(visible(f"{reason}, for example: {for_all}"), err=True)
+            click.echo(visible(for_this_cluster(f"{reason}, for example: {for_all}")), err=True)
 
 
 def _conclude(target: Target, namespace: str | None, effects: Sequence[Effect]) -> None:
@@ -141,7 +142,7 @@ def _conclude(target: Target, namespace: str | None, effects: Sequence[Effect]) 
     counts = Counter(map(_verdict, effects))
     if len(effects) == 1:
         if answer := _answer(effects[0]):
-            click.echo(visible(answer.message), err=True)
+            click.echo(visible(for_this_cluster(answer.message)), err=True)
     else:
         _give_examples(target, namespace, effects)
         parts = ", ".join(f"{count:,} {verdict}" for verdict, count in sorted(counts.items()))

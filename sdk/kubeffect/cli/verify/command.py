@@ -70,7 +70,8 @@ def verify(target: Target, name: str | None, timeout: int, output: str | None) -
     counts = Counter(row["status"] for row in found)
     click.echo(", ".join(f"{counts[status]} {status}" for status in _COLOURS) + ".", err=True)
     if counts[_BROKEN]:
-        click.echo(f"Next: {program()} doctor, which compares the installation.", err=True)
+        doctor = target.flags.append_to(f"{program()} doctor")
+        click.echo(f"Next: {doctor}", err=True)
     if counts[_BROKEN] or not counts[_HELD]:
         raise SystemExit(1)
 
