@@ -18,6 +18,7 @@ from kubeffect.kube.client import KubeError
 from kubeffect.kube.store import Store
 from kubeffect_operator import denials, jobs, leases, resolutions, schedules, verification
 from kubeffect_operator.announcements import Announcer
+from kubeffect_operator.exits import Exits
 from kubeffect_operator.logs import about, cause, log
 from kubeffect_operator.pods import has_ended
 from kubeffect_operator.settings import Settings
@@ -37,6 +38,7 @@ class Controller:
         self._queue = WorkQueue("kubeffect-operator", _THREADS)
         self._slots = Slots(store.client, settings, self._wake)
         self._verification = verification.Verification(store, settings, self._slots)
+        self.exits = Exits(store, self._wake)
         self._announcer = Announcer(store)
         self._followed = schedules.Followed()
         self._lock = threading.Lock()
@@ -45,15 +47,18 @@ class Controller:
     def on_unsettled_effect(self, change: str | None, body: Json) -> None:
         key = _key(body["metadata"])
         self._queue.cancel(("lease", key))
-        if change != "DELETED":
-            self._consider(body)
+        effect = None if change == "DELETED" else _parsed(body)
+        self.exits.follow(key, effect)
+        if effect is not None:
+            self._consider(key, effect)
         elif key in self._followed:
             self._wake(key)
 
     def on_settled_effect(self, change: str, body: Json) -> None:
         key = _key(body["metadata"])
         if change != "DELETED" and not _is_routine(body):
-            self._consider(body)
+            if effect := _parsed(body):
+                self._consider(key, effect)
         elif check := body.get("status", {}).get("check"):
             # Its Job may outlive it, and must give up its place.
             self._remember(key, {check["job"]})
@@ -85,19 +90,12 @@ class Controller:
         with self._lock:
             self._noticed_jobs.setdefault(key, set()).update(names)
 
-    def _consider(self, body: Json) -> None:
-        key = _key(body["metadata"])
-        try:
-            effect = Effect.model_validate(body)
-        except ValidationError as error:
-            # One record that cannot be read must not hold up the watch for all the others.
-            fields = ", ".join(".".join(map(str, found["loc"])) for found in error.errors())
-            log.error("Left alone: cannot read %s", fields, extra=about(*key, "Unreadable"))
-            return
+    def _consider(self, key: Key, effect: Effect) -> None:
         now = self._store.now()
         self._watch_lease(key, leases.seconds_left(effect, now))
         duties = (
             leases.is_due(effect, now),
+            self.exits.is_due(effect),
             resolutions.is_due(effect),
             denials.is_due(effect),
             verification.is_due(effect, now),
@@ -141,6 +139,7 @@ class Controller:
         if effect is not None:
             # Taken first: a lease that ends during the pass is then either reported or watched.
             self._watch_lease(key, leases.seconds_left(effect, self._store.now()))
+            effect = self.exits.note(effect)
             effect = leases.report(self._store, effect)
             effect = denials.record(self._store, effect)
             effect = resolutions.answer(self._store, effect)
@@ -159,6 +158,17 @@ class Controller:
             self._remember(key, stopping)
             self._wake(key, LOOK_AGAIN_SECONDS)
         return effect is None or self._announcer.announce(effect)
+
+
+def _parsed(body: Json) -> Effect | None:
+    """One record that cannot be read must not hold up the watch for all the others."""
+    try:
+        return Effect.model_validate(body)
+    except ValidationError as error:
+        fields = ", ".join(".".join(map(str, found["loc"])) for found in error.errors())
+        extra = about(*_key(body["metadata"]), "Unreadable")
+        log.error("Left alone: cannot read %s", fields, extra=extra)
+        return None
 
 
 def _is_routine(body: Json) -> bool:

@@ -17,7 +17,7 @@ from kubeffect.kube import config
 from kubeffect.kube.client import Client, path_of
 from kubeffect.kube.store import ROOT, Store
 from kubeffect.kube.watch import Pulse, Watch
-from kubeffect_operator import health, jobs, metrics, preflight, streams, unserved
+from kubeffect_operator import exits, health, jobs, metrics, preflight, streams, unserved
 from kubeffect_operator.controller import Controller
 from kubeffect_operator.gauges import Gauges
 from kubeffect_operator.heartbeat import Heart
@@ -57,6 +57,15 @@ def run(settings: Settings) -> None:
         *(index.watch for index in indexes),
         *(SettledWatch(client, scope, on_settled_effect, patience) for scope in scopes),
         *_configuration_watches(store, reviewer, settings, controller, heart),
+        *(
+            Watch(
+                client,
+                path_of(exits.ROOT, scope, "pods"),
+                controller.exits.on_pod,
+                patience=patience,
+            )
+            for scope in scopes
+        ),
         *runs.watches,
         *unserved.among(client, listed, settings),
     ]

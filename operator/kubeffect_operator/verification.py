@@ -163,7 +163,7 @@ class Verification:
         plan = plan_for(self._store, effect)
 
         def decide(current: Effect, now: datetime) -> Effect | None:
-            if current.status.check != check:
+            if not evidence.may_record(current, check):
                 return None
             recorded = evidence.record(
                 current, check, observation, user, now, store_result=store_result

@@ -112,7 +112,9 @@ spec:
       && has(object.status.leaseExpiresAt) && size(object.status.history) == 1
       && object.status.history[0].source == 'Caller' && object.status.history[0].attempt == 1
       && object.status.history[0].state == 'EXECUTING' && size(dyn(object.status.history[0])) == 6
-      && object.status.history[0].by == object.spec.attempt.by
+      && object.status.history[0].by == object.spec.attempt.by && (!has(object.spec.attempt.worker) || !has(object.spec.attempt.worker.container)
+      || object.spec.attempt.worker.container.podUid
+      in request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].orValue([]))
       : oldObject.status.state == 'EXECUTING' && object.status.state == 'COMMITTED'
       && size(dyn(oldObject.spec)) == 3 && size(dyn(object.spec)) == 3 && size(dyn(oldObject.status)) == 3
       && size(dyn(object.status)) == (has(object.status.result) ? 3 : 2)
@@ -205,6 +207,12 @@ spec:
       == request.userInfo.username'
     messageExpression: '''spec.attempt.by must be your own user name: '' + request.userInfo.username'
     reason: Forbidden
+  - expression: |-
+      !(variables.claims && (variables.update || !variables.restore) && !(!has(object.spec.attempt.worker) || !has(object.spec.attempt.worker.container)
+      || object.spec.attempt.worker.container.podUid
+      in request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].orValue([])))
+    message: spec.attempt.worker.container may name only the pod that your token is bound to
+    reason: Forbidden
   - expression: '!(variables.firstClaim && !variables.restore) || variables.entry.by == request.userInfo.username'
     messageExpression: '''by in the first history entry must be your own user name: '' + request.userInfo.username'
     reason: Forbidden
@@ -224,15 +232,23 @@ spec:
     message: only an attempt's holder may report on it
     reason: Forbidden
   - expression: '!(variables.source in [''Verifier'', ''Resolution''] || variables.changed.exists(field,
-      !(field in [''state'', ''history'', ''result'', ''leaseExpiresAt'', ''facts'', ''attention'', ''conditions''])))
-      || variables.settle'
+      !(field in [''state'', ''history'', ''result'', ''leaseExpiresAt'', ''facts'', ''attention'', ''conditions'',
+      ''workerGone'']))) || variables.settle'
     message: recording evidence or a resolution needs the verb 'settle' on effects, which the ClusterRole
       kubeffect-settler has
     reason: Forbidden
-  - expression: '!(size(variables.changed) > 0 && variables.source == '''' && !(object.spec.attempt.by
-      == request.userInfo.username && variables.execute)) || variables.settle'
+  - expression: '!(variables.changed.exists(field, field != ''workerGone'') && variables.source == ''''
+      && !(object.spec.attempt.by == request.userInfo.username && variables.execute)) || variables.settle'
     message: changing the conditions of another's attempt needs the verb 'settle' on effects, which the
       ClusterRole kubeffect-settler has
+    reason: Forbidden
+  - expression: '!(''workerGone'' in variables.changed && !variables.settle) || variables.execute'
+    message: saying that a worker is gone needs the verb 'execute' on effects, which the ClusterRole kubeffect-executor
+      has
+    reason: Forbidden
+  - expression: '!(''workerGone'' in variables.changed && has(object.status.workerGone)) || object.status.workerGone.by
+      == request.userInfo.username'
+    messageExpression: '''status.workerGone.by must be your own user name: '' + request.userInfo.username'
     reason: Forbidden
   - expression: '!(!(variables.source in ['''', ''Resolution'', ''Approver''])) || variables.entry.by
       == request.userInfo.username'

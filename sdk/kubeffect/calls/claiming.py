@@ -126,6 +126,7 @@ class Arrival:
             user=user,
             host=socket.gethostname(),
             worker=self._link.worker(),
+            has_ended=self._link.has_ended,
             decision=self._unless_nothing_to_undo(decision),
             has_waited=not self._expect_new,
             trace_id=self._trace_id,

@@ -14,8 +14,8 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.calls import background, hooks
 from kubeffect.calls.call import Call, Reconciler
 from kubeffect.calls.link import Link
-from kubeffect.core import claims, evidence
-from kubeffect.core.evidence import HookCheck
+from kubeffect.core import claims, evidence, history
+from kubeffect.core.finality import HookCheck, facts_digest
 from kubeffect.errors import AmbiguousEffect, SetupError
 from kubeffect.kube.client import KubeError
 from kubeffect.kube.diagnosis import diagnose
@@ -53,7 +53,8 @@ class Inquiry:
             hook=hooks.name_of(self.reconciler.hook),
             attempt=self.effect.spec.attempt.number,
             attempt_id=self.effect.spec.attempt.id,
-            facts_digest=evidence.facts_digest(self.effect),
+            facts_digest=facts_digest(self.effect),
+            quiet_since=history.quiet_since(self.effect),
             strength=self.reconciler.strength,
             absence_is_final_after=self.reconciler.absence_is_final_after,
             min_strength=self.policy.spec.min_strength,

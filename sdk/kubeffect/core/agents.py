@@ -6,6 +6,7 @@ from enum import StrEnum
 from kubeffect.api.effect import Effect, State
 from kubeffect.core.confirmation import confirmed
 from kubeffect.core.evidence import open_request
+from kubeffect.core.resolutions import disputes_failure
 from kubeffect.core.transitions import in_conflict, known_state
 from kubeffect.errors import AgentOutcome
 
@@ -45,6 +46,8 @@ _BY_STATE = {
 def standing(effect: Effect, now: datetime) -> Standing:
     if in_conflict(effect):
         return Standing.CONFLICT
+    if disputes_failure(effect):
+        return Standing.UNKNOWN
     if confirmed(effect):
         return Standing.CONFIRMED
     if effect.status.state is State.COMMITTED and effect.spec.attempt.confirm:

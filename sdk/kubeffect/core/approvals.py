@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from kubeffect.api.effect import Approval, Approved, Effect, Entry, Source, State
 from kubeffect.api.policy import Approvals
 from kubeffect.core.display import visible
-from kubeffect.core.history import Reason
+from kubeffect.core.history import Reason, with_arguments
 from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.policy import Denial
 from kubeffect.core.transitions import advance
@@ -90,10 +90,13 @@ def record_denial(effect: Effect, now: datetime) -> Effect | None:
         reason=Reason.DENIED,
         state=State.FAILED,
         message=word.reason,
-        arguments_digest=effect.spec.attempt.arguments_digest,
-        full_arguments=effect.spec.attempt.full_arguments,
     )
-    return advance(effect, entry)
+    return advance(effect, with_arguments(entry, effect.spec.attempt))
+
+
+def was_ever_denied(effect: Effect) -> bool:
+    """From then on every attempt needs approval, or a smaller amount would get round a "no"."""
+    return any(entry.source is Source.APPROVER for entry in effect.status.history)
 
 
 def denial_of(effect: Effect, call: Identity) -> Denial | None:
@@ -109,5 +112,5 @@ def denial_of(effect: Effect, call: Identity) -> Denial | None:
         return None
     user, reason = said[0]
     why = f" ({reason})" if reason else ""
-    message = f"{user} denied this call{why}. Only other arguments can be requested under its key."
+    message = f"{user} denied this call{why}. Any other call under its key needs approval too."
     return Denial(DENIED, visible(message))

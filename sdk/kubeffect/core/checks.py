@@ -5,22 +5,26 @@ from datetime import datetime
 from kubeffect.api.effect import Check, Effect
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
-from kubeffect.core.evidence import facts_digest, open_request
+from kubeffect.core.evidence import open_request
+from kubeffect.core.finality import facts_digest
+from kubeffect.core.history import quiet_since
 
 
 def new_check(
-    effect: Effect, policy: EffectPolicy, verifier: EffectVerifier, job: str, now: datetime
+    effect: Effect, policy: EffectPolicy | None, verifier: EffectVerifier, job: str, now: datetime
 ) -> Check:
-    window = verifier.spec.absence_is_final_after
+    window, postgres = verifier.spec.absence_is_final_after, verifier.spec.postgres
     return Check(
         job=job,
         request=open_request(effect),
         attempt=effect.spec.attempt.number,
         attempt_id=effect.spec.attempt.id,
         facts_digest=facts_digest(effect),
+        quiet_since=quiet_since(effect),
+        asks_transaction=True if postgres and postgres.transaction else None,
         verifier=verifier.metadata.name,
         strength=verifier.spec.strength,
         absence_is_final_after=None if window is None else int(window.total_seconds()),
-        min_strength=policy.spec.min_strength,
+        min_strength=policy.spec.min_strength if policy else None,
         started_at=now,
     )

@@ -1,6 +1,7 @@
 """What a caller writes when it arrives, and what it is told if that is not a claim."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ from kubeffect.api.base import Metadata, format_time
 from kubeffect.api.effect import (
     Attempt,
     Attention,
+    Digests,
     Effect,
     EffectSpec,
     EffectStatus,
@@ -16,13 +18,14 @@ from kubeffect.api.effect import (
     State,
 )
 from kubeffect.api.worker import Worker
-from kubeffect.core import approvals, commands, history
+from kubeffect.core import approvals, commands, history, workers
 from kubeffect.core.display import visible
 from kubeffect.core.history import Reason
 from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.keys import idempotency_key
 from kubeffect.core.leases import heard_from_worker
 from kubeffect.core.policy import Denial, Grant, for_attempt
+from kubeffect.core.resolutions import disputes_failure
 from kubeffect.core.transitions import (
     CONFLICT,
     LEASE_EXPIRED,
@@ -33,6 +36,7 @@ from kubeffect.core.transitions import (
     has_lapsed,
     has_live_lease,
     in_conflict,
+    known_state,
     with_status,
     without_condition,
 )
@@ -82,21 +86,24 @@ class Claim:
     """Such a caller replaces no request, or two that wait would keep undoing each other's."""
     compensates: str | None = None
     worker: Worker | None = None
+    has_ended: Callable[[Attempt], bool | None] = lambda attempt: None
+    """What the caller's machine shows of another attempt's worker."""
 
 
 def arrive(claim: Claim, effect: Effect | None, now: datetime) -> Effect | None:
     if effect is not None and is_own(claim, effect):
         return None
-    if effect is not None and has_lapsed(effect, now):
-        return _mark_ambiguous(effect, claim.user, now)
+    if effect is not None and known_state(effect, now) is State.AMBIGUOUS:
+        return _at_a_doubt(claim, effect, now)
     if effect is not None and (denied := approvals.record_denial(effect, now)):
         return denied
+    claim = _minding_denials(claim, effect)
     decision = _decision(claim, effect)
     if isinstance(decision, Denial):
         return None
     if effect is None:
         return _first_attempt(claim, decision, now)
-    if effect.status.state not in NOT_ACTED or _mismatch(claim, effect):
+    if not _is_free(effect) or _mismatch(claim, effect):
         return None
     if _joins_request(claim, effect):
         return _approved_start(claim, decision, effect, now)
@@ -113,11 +120,11 @@ def may_execute(claim: Claim, effect: Effect, now: datetime) -> bool:
 
 def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError | None:
     """Why a caller that holds no claim gets no result. `None` means that it replays."""
-    subject = claim.subject
+    claim, subject = _minding_denials(claim, effect), claim.subject
     if effect is not None and (mismatch := _mismatch(claim, effect)):
         message = f"Its key already belongs to {mismatch}. A different call needs a different key."
         return subject.error(ArgumentsMismatch, "Mismatch", message)
-    if effect is not None and effect.status.state not in NOT_ACTED:
+    if effect is not None and not _is_free(effect):
         grant = claim.decision
         has_verifier = isinstance(grant, Grant) and grant.policy.spec.verifier is not None
         return unsettled(subject, effect, now, has_verifier=has_verifier)
@@ -125,9 +132,11 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
     if isinstance(denial, Grant):
         assert effect is not None
         return _awaits_approval(claim, denial, effect, now)
-    command = f"kubectl get effectpolicies -n {subject.namespace}"
     if denial.reason == approvals.DENIED:
-        command = commands.inspect(subject.namespace, subject.name)
+        error = subject.error(PolicyDenied, denial.reason, denial.message)
+        error.agent_outcome = "needs_review"  # A person said no, which is no cue to try again.
+        return error
+    command = f"kubectl get effectpolicies -n {subject.namespace}"
     kind = EffectPaused if denial.is_pause else PolicyDenied
     return subject.error(kind, denial.reason, denial.message, command)
 
@@ -137,6 +146,12 @@ def unsettled(
 ) -> EffectError | None:
     """Why the outcome is not known yet, if it is not."""
     status, number = effect.status, effect.spec.attempt.number
+    if word := disputes_failure(effect):
+        message = (
+            f"{visible(word.by)} says that attempt {word.attempt} took effect after all, so "
+            "nothing runs until the operator has recorded that."
+        )
+        return subject.error(AmbiguousEffect, "ResolutionWaiting", message)
     if status.state in (State.COMMITTED, State.FAILED):
         return None
     if conflict := condition(effect, CONFLICT):
@@ -158,8 +173,20 @@ def unsettled(
         f"Nobody knows whether attempt {number} took effect, so it will not run again until a "
         "verifier or a person has said."
     )
+    if workers.may_send(effect):
+        message += " Its worker has not reported, and may still send."
     command = commands.reconcile(effect) if has_verifier else commands.resolve(effect)
     return subject.error(AmbiguousEffect, "OutcomeUnknown", message, command)
+
+
+def _is_free(effect: Effect) -> bool:
+    return effect.status.state in NOT_ACTED and not disputes_failure(effect)
+
+
+def _minding_denials(claim: Claim, effect: Effect | None) -> Claim:
+    if effect and isinstance(claim.decision, Grant) and approvals.was_ever_denied(effect):
+        return replace(claim, decision=replace(claim.decision, follows_denial=True))
+    return claim
 
 
 def _decision(claim: Claim, effect: Effect | None) -> Grant | Denial:
@@ -210,10 +237,12 @@ def _awaits_approval(claim: Claim, grant: Grant, effect: Effect, now: datetime) 
     given = approvals.live(effect, terms, now, claim.user)
     flaws = approvals.flaws(effect, terms, now, claim.user)
     why = "".join(f"The approval by {visible(user)} {flaw}. " for user, flaw in flaws.items())
+    holder = f"The policy {grant.policy.metadata.name}"
     message = (
-        f"The policy {grant.policy.metadata.name} holds this call for approval, and attempt "
-        f"{effect.spec.attempt.number} has {len(given)} of the {approvals.required(effect, terms)} "
-        f"that it needs. {why}Call again once it is approved, or pass wait=."
+        f"{'An earlier denial' if grant.follows_denial else holder} holds this call for approval, "
+        f"and attempt {effect.spec.attempt.number} has {len(given)} of the "
+        f"{approvals.required(effect, terms)} that it needs. "
+        f"{why}Call again once it is approved, or pass wait=."
     )
     command = commands.approve(effect)
     return claim.subject.error(ApprovalRequired, "AwaitingApproval", message, command)
@@ -228,13 +257,34 @@ def _mismatch(claim: Claim, effect: Effect) -> str | None:
     if approvals.is_pending(effect):
         is_replaced = claim.has_waited and _has_other_arguments(claim, spec.attempt)
         return "a newer request with other arguments" if is_replaced else None
-    if is_same_call(claim.identity, spec.attempt) or effect.status.state is State.FAILED:
+    if effect.status.state is State.FAILED or is_same_call(claim.identity, history.owner(effect)):
         return None
     return "a call with other arguments"
 
 
 def _entry(user: str, attempt: int, reason: Reason, state: State, now: datetime) -> Entry:
     return Entry(at=now, by=user, attempt=attempt, source=Source.CALLER, reason=reason, state=state)
+
+
+def _at_a_doubt(claim: Claim, effect: Effect, now: datetime) -> Effect | None:
+    """A worker that may only be slow is left to renew and report, so a lapse alone is not noted."""
+    noted = None
+    if workers.may_send(effect) and claim.has_ended(effect.spec.attempt):
+        noted = workers.note_gone(effect, claim.user, workers.PROCESS_ENDED, now)
+    effect = noted or effect
+    if has_lapsed(effect, now) and (history.worker_gone(effect) or _overran(claim, effect, now)):
+        return _mark_ambiguous(effect, claim.user, now)
+    return noted
+
+
+def _overran(claim: Claim, effect: Effect, now: datetime) -> bool:
+    """Whether `maxDuration` has passed, after which no worker renews."""
+    entries = history.entries_of(effect, effect.spec.attempt.number)
+    starts = (entry.at for entry in entries if entry.reason == Reason.CLAIMED)
+    started = next(starts, effect.status.lease_expires_at)  # A late attempt is not listed.
+    if started is None or isinstance(claim.decision, Denial):
+        return False
+    return now >= started + claim.decision.policy.spec.max_duration
 
 
 def _mark_ambiguous(effect: Effect, user: str, now: datetime) -> Effect:
@@ -299,6 +349,11 @@ def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> 
     kept_key = None if _key_may_change(effect) else last.idempotency_key
     attempt = _attempt(claim, grant, last.number + 1, kept_key)
     entry = _opening(claim, grant, attempt.number, now)
+    if not is_same_call(claim.identity, last):
+        digests = Digests(
+            arguments_digest=last.arguments_digest, full_arguments=last.full_arguments
+        )
+        entry = entry.but(replaced=digests)
     effect = advance(effect, entry, listed=attempt.number <= history.LISTED_ATTEMPTS)
     return _with_attempt(effect, attempt, grant, now)
 
@@ -321,6 +376,7 @@ def _approved_start(claim: Claim, grant: Grant, effect: Effect, now: datetime) -
 
 def _with_attempt(effect: Effect, attempt: Attempt, grant: Grant, now: datetime) -> Effect:
     effect = heard_from_worker(without_condition(effect, RESOLUTION_REJECTED), now)
+    effect = with_status(effect, worker_gone=None)
     if effect.status.state is State.EXECUTING:
         effect = with_status(effect, lease_expires_at=_lease(grant, now), facts=None)
     return effect.but(spec=effect.spec.but(attempt=attempt, approvals=None))

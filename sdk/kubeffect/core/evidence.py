@@ -1,9 +1,7 @@
 """Requests for a check, and what a verifier's answer does to the record."""
 
-import hashlib
 import json
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from pydantic import ValidationError
 
@@ -27,10 +25,10 @@ from kubeffect.api.observation import (
     Observation,
     Observed,
 )
-from kubeffect.api.verifier import Strength
-from kubeffect.core import history
+from kubeffect.core import finality, history
 from kubeffect.core.arguments import printable
 from kubeffect.core.confirmation import meets
+from kubeffect.core.finality import AnyCheck, HookCheck, MissingProof
 from kubeffect.core.history import Reason
 from kubeffect.core.judge import unknown
 from kubeffect.core.transitions import (
@@ -55,23 +53,6 @@ _MEANINGS = {
     Reason.UNKNOWN: (Verdict.INDETERMINATE, "could not tell"),
 }
 _SETTLES_AS = {Reason.PRESENT: State.COMMITTED, Reason.FINALLY_ABSENT: State.FAILED}
-
-
-@dataclass(frozen=True)
-class HookCheck:
-    """A `Check` that a caller makes in its own process. It has no Job, and is never stored."""
-
-    hook: str
-    attempt: int
-    attempt_id: str
-    facts_digest: str | None
-    strength: Strength
-    absence_is_final_after: int | None
-    min_strength: Strength | None
-    started_at: datetime
-
-
-AnyCheck = Check | HookCheck
 
 
 def open_request(effect: Effect) -> str | None:
@@ -118,12 +99,6 @@ def binding(effect: Effect) -> Binding:
     )
 
 
-def facts_digest(effect: Effect) -> str | None:
-    if not effect.status.facts:
-        return None
-    return hashlib.sha256(json.dumps(effect.status.facts, sort_keys=True).encode()).hexdigest()
-
-
 def read_output(check: Check, output: str) -> Observation:
     try:
         observation = Observation.model_validate_json(output)
@@ -134,6 +109,11 @@ def read_output(check: Check, output: str) -> Observation:
     if observation.attempt_id != check.attempt_id:
         return unknown(check.attempt_id, "Its output named another attempt id.")
     return observation
+
+
+def may_record(effect: Effect, check: Check) -> bool:
+    """A person's word that waits goes first, or an absence could free a key that they know paid."""
+    return effect.status.check == check and effect.spec.resolution is None
 
 
 def record(
@@ -183,7 +163,9 @@ def record_from_hook(
 def explain(effect: Effect, check: AnyCheck, observation: Observation, now: datetime) -> str:
     verdict, reason = verdict_of(effect, check, observation, now)
     summary = _evidence(check, observation, verdict).summary
-    return f"{_finding(check, reason)} {summary or ''}".strip()
+    is_absent = observation.observed is Observed.ABSENT
+    missing = finality.missing_proof(effect, check, observation, now) if is_absent else None
+    return " ".join(filter(None, (_finding(check, reason), missing, summary)))
 
 
 def _finding(check: AnyCheck, reason: Reason) -> str:
@@ -200,6 +182,9 @@ def _take_in(
     store_result: bool,
 ) -> Effect:
     verdict, reason = verdict_of(effect, check, observation, now)
+    found = _evidence(check, observation, verdict)
+    if reason is Reason.FINALLY_ABSENT:
+        found = _with_proof(found, effect, check, observation)
     entry = Entry(
         at=now,
         by=user,
@@ -207,8 +192,10 @@ def _take_in(
         source=Source.VERIFIER,
         reason=reason,
         state=effect.status.state,
-        evidence=_evidence(check, observation, verdict),
+        evidence=found,
     )
+    if reason is Reason.PRESENT and check.attempt != effect.spec.attempt.number:
+        entry = history.with_arguments(entry, history.arguments_of(effect, check.attempt))
     result = _result_text(observation) if store_result else None
     return _weigh(effect, entry, _finding(check, reason), result, now)
 
@@ -240,15 +227,19 @@ def _reason(effect: Effect, check: AnyCheck, observation: Observation, now: date
 def _reading(effect: Effect, check: AnyCheck, observation: Observation, now: datetime) -> Reason:
     if observation.observed is not Observed.ABSENT:
         return Reason(observation.observed.capitalize())
-    may_yet_act = has_live_lease(effect, now) or effect.status.state is State.PENDING_APPROVAL
-    if check.attempt_id != effect.spec.attempt.id or may_yet_act:
-        return Reason.ABSENT_SO_FAR
-    quiet_since, window = history.quiet_since(effect), check.absence_is_final_after
-    waited = quiet_since and window and check.started_at >= quiet_since + timedelta(seconds=window)
-    # A worker that came back during the read may have bound other facts, and sent under them.
-    saw_the_facts = check.facts_digest == facts_digest(effect)
-    is_final = waited or (saw_the_facts and (observation.finality_ref or "").strip())
-    return Reason.FINALLY_ABSENT if is_final else Reason.ABSENT_SO_FAR
+    missing = finality.missing_proof(effect, check, observation, now)
+    if missing is None:
+        return Reason.FINALLY_ABSENT
+    is_unproved = observation.needs_finality_ref and missing is MissingProof.OTHER_ATTEMPTS_REFUSAL
+    return Reason.UNKNOWN if is_unproved else Reason.ABSENT_SO_FAR
+
+
+def _with_proof(found: Evidence, effect: Effect, check: AnyCheck, absence: Observation) -> Evidence:
+    """For a final absence: why a worker that never reported no longer matters."""
+    if finality.is_aborted_transaction(check, absence):
+        return found.but(transaction_aborted=True)
+    gone = history.worker_gone(effect)
+    return found.but(worker_gone_at=gone.at) if gone else found
 
 
 def _evidence(check: AnyCheck, observation: Observation, verdict: Verdict) -> Evidence:

@@ -8,6 +8,8 @@ from datetime import datetime
 from enum import StrEnum
 
 from kubeffect.api.effect import MAX_HISTORY, Effect, Entry, Evidence, Source, State
+from kubeffect.api.worker import WorkerGone
+from kubeffect.core.identity import Identity, Recorded, is_same_call
 
 LISTED_ATTEMPTS = 5
 LISTED_INCONCLUSIVE_CHECKS = 8
@@ -56,19 +58,56 @@ def never_started(effect: Effect) -> set[int]:
     return requests - {e.attempt for e in history if e.reason == Reason.CLAIMED}
 
 
+def worker_gone(effect: Effect) -> WorkerGone | None:
+    gone = effect.status.worker_gone
+    return gone if gone and gone.attempt_id == effect.spec.attempt.id else None
+
+
 def quiet_since(effect: Effect) -> datetime | None:
-    """When the latest attempt can last be thought to have sent anything."""
-    report = report_of(effect, effect.spec.attempt.number)
-    if report is not None:
-        return report.at
-    return effect.status.lease_expires_at or effect.metadata.creation_timestamp
+    """Since when the latest attempt is known to send nothing more. A lapse does not show that."""
+    news = report_of(effect, effect.spec.attempt.number) or worker_gone(effect)
+    return news.at if news else None
+
+
+def ended_at(effect: Effect) -> datetime | None:
+    """When the latest attempt ended, as far as anyone can tell."""
+    lapse = effect.status.lease_expires_at or effect.metadata.creation_timestamp
+    return quiet_since(effect) or lapse
+
+
+def arguments_of(effect: Effect, attempt: int) -> Recorded:
+    """Those of an earlier attempt are on the next claim that had others."""
+    later = (entry.replaced for entry in effect.status.history if entry.attempt > attempt)
+    return next(filter(None, later), effect.spec.attempt)
+
+
+def with_arguments(entry: Entry, call: Recorded) -> Entry:
+    return entry.but(arguments_digest=call.arguments_digest, full_arguments=call.full_arguments)
+
+
+def owner(effect: Effect) -> Recorded:
+    """The arguments that the key stands for.
+
+    They are the latest attempt's, unless all that speaks for a commit is about other arguments:
+    a backup, or a late word on an earlier attempt.
+    """
+    latest, has_acted = effect.spec.attempt, False
+    rival: Recorded | None = None
+    for entry in effect.status.history:
+        if entry.source is Source.RESOLUTION and entry.state is State.FAILED:
+            rival, has_acted = None, False
+        elif entry.attempt == latest.number and entry.reason in (Reason.RETURNED, Reason.PRESENT):
+            has_acted = True
+        elif entry.arguments_digest and entry.state not in (State.COMMITTED, State.FAILED):
+            rival = entry
+    return latest if has_acted or rival is None else rival
 
 
 def stored_result(effect: Effect) -> str | None:
     if effect.status.result is not None:
         return effect.status.result
-    digest = effect.spec.attempt.arguments_digest
-    late = (e.result for e in reversed(effect.status.history) if e.arguments_digest == digest)
+    call = Identity.of(owner(effect))
+    late = (e.result for e in reversed(effect.status.history) if is_same_call(call, e))
     return next((result for result in late if result is not None), None)
 
 

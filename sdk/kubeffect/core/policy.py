@@ -40,11 +40,13 @@ class Grant:
     recorded: Json | None
     rule: int | None = None
     """The index of the rule that matched, if the policy has rules."""
+    follows_denial: bool = False
+    """A person has denied a call under this key."""
 
     @property
     def needs_approval(self) -> bool:
-        if self.rule is None or self.policy.spec.rules is None:
-            return False
+        if self.follows_denial or self.rule is None or self.policy.spec.rules is None:
+            return self.follows_denial
         return self.policy.spec.rules[self.rule].decision is Decision.REQUIRE_APPROVAL
 
 

@@ -8,7 +8,7 @@ from kubeffect.core import history
 from kubeffect.core.arguments import printable
 from kubeffect.core.history import Reason
 from kubeffect.core.leases import heard_from_worker, is_running
-from kubeffect.core.transitions import advance, contradict, in_conflict, with_status
+from kubeffect.core.transitions import NOT_ACTED, advance, contradict, in_conflict, with_status
 
 _STATE_AFTER = {
     Reason.RETURNED: State.COMMITTED,
@@ -71,9 +71,10 @@ def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
 
 
 def _late(effect: Effect, entry: Entry, attempt: Attempt, report: Report) -> Effect:
-    if report.result is not None:
-        entry = entry.but(result=report.result, arguments_digest=attempt.arguments_digest)
     is_latest, state = effect.spec.attempt.id == attempt.id, effect.status.state
+    # If a person now says that the key acted, it was with these arguments.
+    if report.reason is Reason.RETURNED or (report.reason is Reason.RAISED and state in NOT_ACTED):
+        entry = history.with_arguments(entry.but(result=report.result), attempt)
     if report.reason is Reason.RETURNED and not (is_latest and state is State.COMMITTED):
         why = f"Attempt {attempt.number} reported success after it had been given up on."
         return contradict(effect, entry, why)

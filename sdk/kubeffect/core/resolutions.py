@@ -45,6 +45,7 @@ def answer(effect: Effect, now: datetime, *, store_result: bool) -> Effect | Non
         return _record(effect, resolution, entry, store_result)
     if says_a_failed_attempt_acted(effect, resolution) and history.has_room_for_an_extra(effect):
         why = f"{resolution.by} says that attempt {resolution.attempt} took effect after all."
+        entry = history.with_arguments(entry, history.arguments_of(effect, resolution.attempt))
         effect = contradict(effect, entry.but(reason=Reason.CONTRADICTED), why)
     reason, why = objection
     message = f"{resolution.outcome} for attempt {resolution.attempt} by {resolution.by}: {why}"
@@ -94,6 +95,13 @@ def says_a_failed_attempt_acted(effect: Effect, resolution: Resolution) -> bool:
     latest = effect.spec.attempt.number
     last_failed = latest if effect.status.state in NOT_ACTED else latest - 1
     return resolution.outcome == State.COMMITTED and resolution.attempt <= last_failed
+
+
+def disputes_failure(effect: Effect) -> Resolution | None:
+    """A word that a call acted, which the operator has yet to weigh. It stops every claim."""
+    word = effect.spec.resolution
+    is_against = word and word.outcome == State.COMMITTED and effect.status.state in NOT_ACTED
+    return word if is_against else None
 
 
 def is_storable_json(text: str) -> bool:

@@ -75,8 +75,6 @@ def _interrupted(saved: Effect, user: str, now: datetime) -> Effect:
         state=State.AMBIGUOUS,
         attention=Attention.CONFLICT if in_conflict(saved) else Attention.OUTCOME_UNKNOWN,
         history=(*status.history, entry),
-        # Its worker may have renewed since the backup, so the wait for final absence starts anew.
-        lease_expires_at=max(status.lease_expires_at or now, now),
     )
 
 
@@ -109,13 +107,7 @@ def _agrees(current: Effect, saved: Effect) -> bool:
         return False
     if states == {State.COMMITTED}:
         return saved.status.result in (None, current.status.result)
-    return states <= {State.EXECUTING, State.AMBIGUOUS} and not _ran_longer(saved, current)
-
-
-def _ran_longer(saved: Effect, current: Effect) -> bool:
-    """The cluster would count the wait for final absence from too early a time."""
-    theirs, ours = history.quiet_since(saved), history.quiet_since(current)
-    return theirs is not None and ours is not None and theirs > ours
+    return states <= {State.EXECUTING, State.AMBIGUOUS}
 
 
 def _has_other_denial(saved: Effect, current: Effect) -> bool:
@@ -147,10 +139,12 @@ def _disputed(current: Effect, saved: Effect, user: str, now: datetime) -> Effec
     )
     message = f"{printable(why, MAX_MESSAGE_LENGTH - len(mark) - 1)} {mark}"
     entry = _entry(current, Reason.BACKUP_DISAGREES, user, now).but(message=message)
+    was, now_is = saved.status.state, current.status.state
+    may_have_acted = was is State.COMMITTED or (was not in NOT_ACTED and now_is in NOT_ACTED)
     # A committed Effect goes on replaying what it did before.
-    result = None if current.status.state is State.COMMITTED else history.stored_result(saved)
-    if result is not None:
-        entry = entry.but(result=result, arguments_digest=attempt.arguments_digest)
+    if may_have_acted and now_is is not State.COMMITTED:
+        entry = entry.but(result=history.stored_result(saved))
+        entry = history.with_arguments(entry, history.owner(saved))
     return contradict(current, entry, why)
 
 

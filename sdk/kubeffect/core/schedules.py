@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from kubeffect.api.effect import Check, Effect, Schedule, State
 from kubeffect.api.policy import EffectPolicy, When
 from kubeffect.api.verifier import EffectVerifier
-from kubeffect.core import commands, history
+from kubeffect.core import commands, history, workers
 from kubeffect.core.confirmation import confirmed, meets, was_refuted
 from kubeffect.core.findings import verifier_problems
 from kubeffect.core.policy import Denial
@@ -85,7 +85,8 @@ def note(effect: Effect, plan: Plan | None, now: datetime) -> Effect | None:
 def after_check(effect: Effect, check: Check, plan: Plan | None, now: datetime) -> Effect:
     """Count a check whose answer was just recorded. One that a person asked for counts too."""
     progress = _progress(effect, now)
-    if plan and check.attempt_id == effect.spec.attempt.id:
+    is_current = check.quiet_since == history.quiet_since(effect)
+    if plan and is_current and check.attempt_id == effect.spec.attempt.id:
         turn = _next_turn(progress, plan)
         if turn and check.started_at >= turn:
             progress = progress.but(checks=progress.checks + 1, waiting_since=now)
@@ -117,6 +118,8 @@ def _ending(effect: Effect) -> str:
     ended = f"No more checks are scheduled for attempt {effect.spec.attempt.number}"
     if effect.status.state is State.COMMITTED:
         return f"{ended}, and none confirmed it. To check again: {commands.reconcile(effect)}"
+    if workers.may_send(effect):
+        ended += " unless its worker reports or is seen to be gone"
     return f"{ended}, so it waits for a person. Find out, and say so: {commands.resolve(effect)}"
 
 
@@ -137,7 +140,7 @@ def _final_turn(effect: Effect, progress: Schedule, plan: Plan) -> datetime | No
 
 
 def _progress(effect: Effect, now: datetime) -> Schedule:
-    """Another attempt, a later doubt about the same one, or its commit begins a new schedule."""
+    """Another attempt, a late report, its worker's end or its commit begins a new schedule."""
     number, stored = effect.spec.attempt.number, effect.status.schedule
     began = _began(effect) or now
     if stored and (stored.attempt, stored.began_at) == (number, began):
@@ -147,7 +150,7 @@ def _progress(effect: Effect, now: datetime) -> Schedule:
 
 def _began(effect: Effect) -> datetime | None:
     commits = (entry.at for entry in effect.status.history if entry.state is State.COMMITTED)
-    return next(commits, None) or history.quiet_since(effect)
+    return next(commits, None) or history.ended_at(effect)
 
 
 def _has_ended(effect: Effect) -> bool:

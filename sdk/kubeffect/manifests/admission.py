@@ -70,11 +70,15 @@ _IS_FIRST_COMMIT = """oldObject.status.state == 'EXECUTING' && object.status.sta
 && size(object.status.history) == 2 && size(dyn(object.status.history[1])) == 6
 && object.status.history[1].by == object.spec.attempt.by"""
 
+_NAMES_OWN_POD = """(!has(object.spec.attempt.worker) || !has(object.spec.attempt.worker.container)
+|| object.spec.attempt.worker.container.podUid
+in request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].orValue([]))"""
+
 # The two writes of an ordinary call, in the exact shapes that pass every check below. Matching
 # them here spares them those checks, each of which costs the API server time even when it is moot.
 _IS_ROUTINE = f"""request.operation != 'DELETE'
 && (request.operation == 'CREATE' ? {_IS_FIRST_CLAIM}
-&& object.status.history[0].by == object.spec.attempt.by
+&& object.status.history[0].by == object.spec.attempt.by && {_NAMES_OWN_POD}
 : {_IS_FIRST_COMMIT})
 && !has(object.metadata.annotations) && !has(object.metadata.ownerReferences)
 && object.spec.attempt.by == {USER}
@@ -131,6 +135,10 @@ _VALIDATIONS = [
         "object.spec.attempt.by",
         "variables.claims && (variables.update || !variables.restore)",
     ),
+    refuse(
+        f"variables.claims && (variables.update || !variables.restore) && !{_NAMES_OWN_POD}",
+        "spec.attempt.worker.container may name only the pod that your token is bound to",
+    ),
     own_name(
         "by in the first history entry",
         "variables.entry.by",
@@ -160,13 +168,23 @@ _VALIDATIONS = [
         "recording evidence or a resolution",
         "variables.source in ['Verifier', 'Resolution'] || variables.changed.exists(field,"
         " !(field in ['state', 'history', 'result', 'leaseExpiresAt', 'facts', 'attention',"
-        " 'conditions']))",
+        " 'conditions', 'workerGone']))",
     ),
     needs(
         "settle",
         "changing the conditions of another's attempt",
-        "size(variables.changed) > 0 && variables.source == ''"
+        "variables.changed.exists(field, field != 'workerGone') && variables.source == ''"
         f" && !(object.spec.attempt.by == {USER} && variables.execute)",
+    ),
+    needs(
+        "execute",
+        "saying that a worker is gone",
+        "'workerGone' in variables.changed && !variables.settle",
+    ),
+    own_name(
+        "status.workerGone.by",
+        "object.status.workerGone.by",
+        "'workerGone' in variables.changed && has(object.status.workerGone)",
     ),
     own_name(
         "by in the new history entry",

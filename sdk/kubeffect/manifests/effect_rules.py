@@ -96,10 +96,15 @@ _NEXT_ATTEMPT = (
     ),
     Require(
         "!($was_pending) || $next.argumentsDigest != $last.argumentsDigest"
+        f" || !{_unchanged('fullArguments', '$last', '$next')}"
         f" || !{_unchanged('arguments', '$last', '$next')}"
         f" || !{_unchanged('policy', '$last', '$next')}"
         f" || !{_unchanged('policyGeneration', '$last', '$next')}",
         "a request is replaced only by other arguments, or under a changed policy",
+    ),
+    Require(
+        "$pending || !$old.history.exists(e, e.source == 'Approver')",
+        "a person has denied a call under this key, so every later attempt needs approval",
     ),
     Require(f"$appends || $number > {LISTED_ATTEMPTS}", _BAD_MOVE),
 )
@@ -110,6 +115,10 @@ _CLAIM = (
         "spec.attempt is replaced only by a claim on a FAILED Effect, or on a request",
     ),
     Require("$next.id != $last.id", _BAD_CLAIM),
+    Require(
+        "!has($resolution) || $resolution.outcome != 'COMMITTED'",
+        "spec.resolution says that the call took effect, so it may not be claimed",
+    ),
     Require("!has(self.spec.approvals)", "a claim must remove spec.approvals: they are used once"),
     Require(
         "!($was_pending) || !has(oldSelf.spec.approvals)"
@@ -174,6 +183,17 @@ _NOT_THE_EXECUTORS_WORD = (
         " ? $entry.evidence.observed == 'present'"
         " : $entry.evidence.observed == 'absent' && $entry.evidence.verdict == 'refuted')))",
         "a Verifier entry needs evidence: present for COMMITTED, finally absent for FAILED",
+    ),
+    Require(
+        "$entry.source != 'Verifier' || !($moves) || $new.state != 'FAILED'"
+        " || $old.history.exists(e, e.source == 'Executor' && e.attempt == $number)"
+        " || (has($entry.evidence) && ($entry.evidence.?transactionAborted.orValue(false)"
+        " || (has($old.workerGone) && $old.workerGone.attemptId == $next.id"
+        " && has($entry.evidence.workerGoneAt)"
+        " && $entry.evidence.workerGoneAt == $old.workerGone.at"
+        " && $entry.evidence.readAt >= $old.workerGone.at)))",
+        "the attempt never reported, so an absence is final only once its worker is gone: "
+        "evidence.workerGoneAt must repeat status.workerGone.at",
     ),
 )
 

@@ -1,12 +1,16 @@
 """The link of an in-memory ledger, and what a test can make go wrong on it."""
 
+from datetime import datetime
+
+from kubeffect.api.effect import Effect
 from kubeffect.calls.hold import Hold
 from kubeffect.calls.link import Link
+from kubeffect.core import workers
 from kubeffect.core.policy import Request
 from kubeffect.kube.client import TIMEOUT
 from kubeffect.kube.config import Target
 from kubeffect.kube.store import Store
-from kubeffect.testing.server import NAMESPACE
+from kubeffect.testing.server import NAMESPACE, OPERATOR
 
 
 class ReplyLost(TimeoutError):
@@ -31,4 +35,9 @@ class MemoryLink(Link):
             return
         if isinstance(fault, WorkerKilled):
             hold.abandon()
+            self.store.change(self.namespace, hold.subject.name, _seen_to_end)
         raise fault
+
+
+def _seen_to_end(effect: Effect | None, now: datetime) -> Effect | None:
+    return effect and workers.note_gone(effect, OPERATOR, workers.CONTAINER_EXITED, now)

@@ -26,9 +26,8 @@ from kubeffect.core.transitions import with_status
 from kubeffect.manifests.files import BadManifest
 from kubeffect.testing import manifests
 from kubeffect.testing.faults import MemoryLink, ReplyLost, WorkerKilled
-from kubeffect.testing.server import NAMESPACE, MemoryServer, MemoryStore
+from kubeffect.testing.server import NAMESPACE, OPERATOR, MemoryServer, MemoryStore
 
-_OPERATOR = "operator"
 _NO_RESULT: Any = object()
 
 
@@ -61,7 +60,7 @@ class MemoryLedger(Ledger):
         self._link.faults[key] = error or ReplyLost("The test lost this reply.")
 
     def kill_worker(self, key: str) -> None:
-        """The next executor to return under this key never reports, and raises `WorkerKilled`."""
+        """The next executor to return under this key dies with `WorkerKilled`, and is seen to."""
         self._link.faults[key] = WorkerKilled()
 
     def lapse_lease(self, key: str) -> EffectRecord:
@@ -194,9 +193,10 @@ class MemoryLedger(Ledger):
             )
         check = new_check(effect, policy, verifier, "in-memory", now)
         finding = self._findings.get(effect.spec.key) or self._findings.get(None)
-        said = Observation(attempt_id=check.attempt_id, **finding or {"observed": "unknown"})
+        about = {"attempt_id": check.attempt_id, "finality_for": check.attempt_id}
+        said = Observation.model_validate(about | (finding or {"observed": "unknown"}))
         store_result = policy.spec.store_result
-        return evidence.record(effect, check, said, _OPERATOR, now, store_result=store_result)
+        return evidence.record(effect, check, said, OPERATOR, now, store_result=store_result)
 
     def _policy_of(self, effect: Effect) -> EffectPolicy:
         policy = governing(self._store.all(EffectPolicy, NAMESPACE), effect.spec.action)

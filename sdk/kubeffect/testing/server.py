@@ -16,6 +16,7 @@ from kubeffect.kube.store import ROOT, Store
 
 NAMESPACE = "default"
 CALLER = "worker"
+OPERATOR = "operator"
 
 _PATH = re.compile(rf"(?:{ROOT}|/api/v1)/namespaces/{NAMESPACE}/(\w+)(?:/([^/]+))?")
 _FIELD = re.compile(r"([\w.]+)=((?:\\.|[^,\\])*)")

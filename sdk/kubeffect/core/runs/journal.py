@@ -56,7 +56,7 @@ def _entry(salt: str, number: int, known: Known, is_undone: bool, now: datetime)
         )
 
     step, effect, found = known.step, known.effect, _evidence(known)
-    quiet_since = history.quiet_since(effect) if effect else None
+    ended_at = history.ended_at(effect) if effect else None
     return JournalEntry(
         step=number,
         effect_hash=keyed(step.effect),
@@ -70,9 +70,7 @@ def _entry(salt: str, number: int, known: Known, is_undone: bool, now: datetime)
         strength=found.strength if found else None,
         read_at=format_time(found.read_at) if found else None,
         read_after_seconds=(
-            round((found.read_at - quiet_since).total_seconds(), 3)
-            if found and quiet_since
-            else None
+            round((found.read_at - ended_at).total_seconds(), 3) if found and ended_at else None
         ),
         compensates_hash=keyed(known.compensates) if known.compensates else None,
         undone=is_undone,
