@@ -63,10 +63,9 @@ def test_a_later_version_stands_and_an_earlier_one_is_disputed(state):
     assert decide(effect(state), effect("EXECUTING"))[0] is expected
 
 
-def test_a_worker_that_ran_longer_than_the_cluster_knows_is_a_conflict():
+def test_a_longer_lease_in_the_backup_changes_nothing():
     renewed = effect("EXECUTING", {"status.leaseExpiresAt": "2040-01-01T00:00:00Z"})
-    assert decide(renewed, effect("EXECUTING"))[0] is Outcome.CONFLICT
-    assert decide(effect("EXECUTING"), renewed)[0] is Outcome.UNCHANGED
+    assert decide(renewed, effect("EXECUTING"))[0] is Outcome.UNCHANGED
 
 
 def test_what_only_the_backup_knows_is_not_lost():
@@ -100,12 +99,12 @@ def test_the_backups_result_is_kept_but_replaces_none_that_replays():
     assert stored_result(decide(saved, effect("COMMITTED"))[1]) is None
 
 
-def test_a_running_attempt_comes_back_as_a_doubt_whose_wait_starts_anew():
+def test_a_running_attempt_comes_back_as_a_doubt_whose_worker_may_still_send():
     outcome, created = decide(effect("EXECUTING"), None)
     assert outcome is Outcome.CREATED_IN_DOUBT
     assert created.status.state is State.AMBIGUOUS
     assert created.status.attention is Attention.OUTCOME_UNKNOWN
-    assert quiet_since(created) == NOW
+    assert quiet_since(created) is None
 
 
 def test_what_belongs_to_the_old_cluster_stays_behind():

@@ -22,8 +22,7 @@ def test_a_lapse_dates_from_the_end_of_the_lease_and_a_conflict_from_its_evidenc
     record.lapse()
     record.write(leases.note_lapse(record.effect, record.now))
     assert attention.since(record.effect) == ended
-    record.lapse()
-    record.claim()
+    record.die()
     assert record.state == ("AMBIGUOUS", "OutcomeUnknown")
     assert attention.since(record.effect) == ended
     record.lapse()

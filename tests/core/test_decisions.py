@@ -9,7 +9,7 @@ from kubeffect import AmbiguousEffect, ArgumentsMismatch, PolicyDenied
 from kubeffect.api.effect import MAX_HISTORY, Check, Effect, Resolution
 from kubeffect.api.observation import Observation
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core import claims, evidence, history, leases, policy, reports, resolutions
+from kubeffect.core import claims, evidence, finality, history, leases, policy, reports, resolutions
 from kubeffect.core.history import Reason
 from kubeffect.core.identity import Identity
 from kubeffect.core.reports import Report
@@ -25,6 +25,8 @@ class Record:
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.policy = a_policy(actions=["*"])
         self._claims = 0
+        self.ended = set()
+        """The ids of the attempts whose process a caller would see to have ended."""
 
     @property
     def state(self):
@@ -41,7 +43,14 @@ class Record:
         grant = policy.Grant(self.policy, None)
         subject = claims.Subject("ns", "name", "key")
         claim = claims.Claim(
-            subject, "a", Identity(digest), f"id{self._claims}", "worker", "host", grant
+            subject,
+            "a",
+            Identity(digest),
+            f"id{self._claims}",
+            "worker",
+            "host",
+            grant,
+            has_ended=lambda attempt: attempt.id in self.ended,
         )
         self.write(claims.arrive(claim, self.effect, self.now))
         if claims.may_execute(claim, self.effect, self.now):
@@ -50,6 +59,12 @@ class Record:
 
     def lapse(self):
         self.now += timedelta(minutes=2)
+
+    def die(self):
+        """The worker's process ends, its lease lapses, and a caller sees both."""
+        self.ended.add(self.effect.spec.attempt.id)
+        self.lapse()
+        self.claim()
 
     def report(self, attempt, reason, result=None):
         self.write(reports.record(attempt, Report(reason, result=result), self.effect, self.now))
@@ -81,7 +96,8 @@ class Record:
             request="r",
             attempt=attempt.number,
             attempt_id=attempt.id,
-            facts_digest=evidence.facts_digest(self.effect),
+            facts_digest=finality.facts_digest(self.effect),
+            quiet_since=history.quiet_since(self.effect),
             verifier="v",
             strength="IndependentSystem",
             absence_is_final_after=window,
@@ -146,8 +162,8 @@ def test_absence_is_final_only_if_the_read_began_after_the_window(record):
 
 def test_a_late_report_restarts_the_window(record):
     attempt = record.claim()
+    record.die()
     record.lapse()
-    record.claim()
     check = record.check(window=30)
     record.report(attempt, Reason.RAISED)
     record.observe("absent", check)
@@ -173,7 +189,7 @@ def test_a_finality_ref_is_not_final_for_facts_that_were_bound_during_the_read(r
     record.write(leases.bind(record.effect, attempt.id, {"transaction": 2}, record.now))
     if ending == "raised":
         record.report(attempt, Reason.RAISED)
-    record.lapse()
+    record.die()
     record.observe("absent", check, finality_ref="1 aborted")
     assert isinstance(record.claim(), AmbiguousEffect)
     record.observe("absent", finality_ref="2 aborted")
@@ -215,8 +231,7 @@ def test_a_worker_that_may_have_sent_after_it_was_declared_failed_is_a_conflict(
 
 def test_a_late_not_executed_is_kept_and_settles_nothing(record):
     attempt = record.claim()
-    record.lapse()
-    record.claim()
+    record.die()
     record.report(attempt, Reason.NOT_EXECUTED)
     assert record.state == ("AMBIGUOUS", "OutcomeUnknown")
     assert record.effect.status.history[-1].reason == "NotExecuted"
@@ -257,7 +272,7 @@ def test_a_lapse_that_a_person_has_looked_at_does_not_call_for_attention_again(r
     record.lapse()
     assert record.resolve("AMBIGUOUS") is None
     assert leases.note_lapse(record.effect, record.now) is None
-    assert isinstance(record.claim(), AmbiguousEffect)
+    record.die()
     assert record.state == "AMBIGUOUS"
 
 
@@ -302,8 +317,7 @@ def test_a_full_history_refuses_claims_and_still_takes_every_late_report(record,
 
     while not isinstance(attempt := record.claim(), PolicyDenied):
         silent.append(attempt)
-        record.lapse()
-        record.claim()
+        record.die()
         settle()
     assert attempt.reason == "HistoryFull"
     for attempt in silent:

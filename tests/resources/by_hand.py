@@ -34,6 +34,8 @@ def edited(document, changes):
 def evidence(observed):
     verdict = {"present": "confirmed", "absent": "refuted"}.get(observed, "indeterminate")
     source = {"verifier": "refunds", "strength": "IndependentSystem", "readAt": NOW}
+    # The one final absence that needs no word of the worker.
+    source |= {"transactionAborted": True} if observed == "absent" else {}
     return source | {"observed": observed, "verdict": verdict}
 
 

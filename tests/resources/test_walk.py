@@ -13,11 +13,13 @@ from kubeffect.core import (
     approvals,
     claims,
     evidence,
+    finality,
     history,
     leases,
     reports,
     resolutions,
     restores,
+    workers,
 )
 from kubeffect.core.history import Reason
 from kubeffect.core.identity import Identity
@@ -53,9 +55,9 @@ class Walk:
         needs_approval = self.random.random() < 0.4
         if self.random.random() < 0.5:  # The worker dies, and a witness speaks before any caller.
             witnesses = ([self.ask, self.check, self.verdict], [self.propose, self.answer])
-            opening += [self.claim, self.wait, *self.random.choice(witnesses)]
+            opening += [self.claim, self.exit, self.wait, *self.random.choice(witnesses)]
         steps = (self.claim, self.report, self.renew, self.bind, self.lapse, self.ask, self.check)
-        steps += (self.verdict, self.propose, self.answer, self.restore)
+        steps += (self.verdict, self.propose, self.answer, self.restore, self.exit)
         if needs_approval:
             opening.append(self.guard)
             steps += (self.change_arguments, self.approve, self.claim, self.note_denial)
@@ -79,7 +81,14 @@ class Walk:
             grant = Grant(GUARDED, grant.recorded, rule=0)
         digest = f"digest-{self.digest}"
         claim = claims.Claim(
-            subject, "pay", Identity(digest), attempt_id, self.users[role], "pod", grant
+            subject,
+            "pay",
+            Identity(digest),
+            attempt_id,
+            self.users[role],
+            "pod",
+            grant,
+            has_ended=lambda _: self.random.random() < 0.5,
         )
         return role, claims.arrive(claim, self.effect, self.now)
 
@@ -137,6 +146,10 @@ class Walk:
     def lapse(self):
         return "operator", leases.note_lapse(self.effect, self.now)
 
+    def exit(self):
+        user = self.users["operator"]
+        return "operator", workers.note_gone(self.effect, user, workers.CONTAINER_EXITED, self.now)
+
     def ask(self):
         self.request += 1
         metadata = self.effect.metadata.but(annotations={REQUEST: str(self.request)})
@@ -153,6 +166,8 @@ class Walk:
             request=request,
             attempt=effect.spec.attempt.number,
             attempt_id=effect.spec.attempt.id,
+            facts_digest=finality.facts_digest(effect),
+            quiet_since=history.quiet_since(effect),
             verifier="refunds",
             strength=self.random.choice(("IndependentSystem",) * 4 + ("PersistedState",)),
             min_strength="IndependentSession",
@@ -207,6 +222,7 @@ def shape(step, old, new):
     if old is None:
         return step, new.status.state
     states = (old.status.state, new.status.state)
+    states += (old.status.worker_gone is None, new.status.worker_gone is None)
     if (entry := new_entry(old, new)) is None:
         return step, states, old.status.attention is new.status.attention
     conflicts = (in_conflict(old), in_conflict(new))

@@ -4,6 +4,7 @@ import secrets
 import socket
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from kubeffect.api.effect import Effect, State
@@ -64,6 +65,7 @@ class Arrival:
         self._attempt_id = secrets.token_hex(16)
         self._unconfirmed: Hold | None = None
         self._has_written = False
+        self._key_may_have_acted = False
 
     async def try_at_once(self) -> Hold | None:
         """The common case, a new key on a warm ledger, on the event loop itself."""
@@ -78,13 +80,24 @@ class Arrival:
         hold = self._unconfirmed = Hold(link, claim.subject, wanted, grant.policy.spec)
         hold.keep_alive()  # Another task may block the loop before it has read the reply.
         self._has_written = True
-        stored = await store.try_write(wanted, self._deadline)
+        stored = await store.try_write(wanted, self._deadline, self._on_conflict)
         if stored is None or not claims.may_execute(claim, stored, store.now()):
             return None
         hold.confirm(stored)
         return hold
 
+    def _on_conflict(self) -> None:
+        self._key_may_have_acted = True
+
     def finish(self, *, may_ask_hook: bool) -> Hold | Replay | Inquiry:
+        try:
+            return self._finish(may_ask_hook)
+        except LedgerUnavailable as error:
+            if self._key_may_have_acted:
+                error.agent_outcome = "not_sure_if_saved"
+            raise
+
+    def _finish(self, may_ask_hook: bool) -> Hold | Replay | Inquiry:
         link = self._link
         with link.explained(self._call.key):
             store = link.store
@@ -145,6 +158,7 @@ class Arrival:
 
         def decide(effect: Effect | None, now: datetime) -> Effect | None:
             nonlocal claim, changed
+            self._key_may_have_acted = effect is not None and claims.may_have_acted(claim, effect)
             if effect is not None and approvals.is_pending(effect):
                 # A cached policy may be older than the one that asked for approval.
                 decision = self._link.decide_afresh(self._call.request(claim.user), self._deadline)
@@ -156,10 +170,18 @@ class Arrival:
 
         is_new = self._expect_new and isinstance(claim.decision, Grant) and not self._has_written
         subject, assume = claim.subject, None if is_new else Unread.UNREAD
-        effect = store.change(subject.namespace, subject.name, decide, self._deadline, assume)
+        change = partial(
+            store.change,
+            subject.namespace,
+            subject.name,
+            decide,
+            self._deadline,
+            on_conflict=self._on_conflict,
+        )
+        effect = change(assume)
         # That write only recorded a denial, which may be of other arguments.
         while changed is not None and changed.status.state is State.FAILED:
-            effect = store.change(subject.namespace, subject.name, decide, self._deadline, effect)
+            effect = change(effect)
         return claim, effect
 
     def _release(self) -> Effect | None:

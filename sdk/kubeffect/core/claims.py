@@ -114,6 +114,11 @@ def is_own(claim: Claim, effect: Effect) -> bool:
     return effect.spec.attempt.id == claim.attempt_id
 
 
+def may_have_acted(claim: Claim, effect: Effect) -> bool:
+    """Whether the record shows another attempt that did, or may have."""
+    return not (is_own(claim, effect) or _is_free(effect))
+
+
 def may_execute(claim: Claim, effect: Effect, now: datetime) -> bool:
     return is_own(claim, effect) and has_live_lease(effect, now) and not in_conflict(effect)
 
@@ -257,7 +262,8 @@ def _mismatch(claim: Claim, effect: Effect) -> str | None:
     if approvals.is_pending(effect):
         is_replaced = claim.has_waited and _has_other_arguments(claim, spec.attempt)
         return "a newer request with other arguments" if is_replaced else None
-    if effect.status.state is State.FAILED or is_same_call(claim.identity, history.owner(effect)):
+    owner = history.owner(effect) if effect.status.state is State.COMMITTED else spec.attempt
+    if effect.status.state is State.FAILED or is_same_call(claim.identity, owner):
         return None
     return "a call with other arguments"
 

@@ -166,6 +166,7 @@ class Client:
         """`send` on the event loop, if a connection is open and signed in. Only success counts.
 
         After `None`, as after any failure, the request may or may not have been acted on.
+        A conflict is raised.
         """
         pool = self._pool.get()
         if (connection := pool.take_open()) is None:
@@ -176,6 +177,8 @@ class Client:
                 reply = await exchange.aread(seconds)
         except Unreachable:
             return None
+        if exchange.status == 409:
+            raise _api_error(exchange.status, reply)
         return reply if 200 <= exchange.status < 300 else None
 
     def _exchange(

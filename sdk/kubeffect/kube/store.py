@@ -173,6 +173,8 @@ class Store:
         decide: Decide,
         deadline: Deadline | None = None,
         assume: Effect | Unread | None = Unread.UNREAD,
+        *,
+        on_conflict: Callable[[], object] = ...,
     ) -> Effect | None: ...
 
     @overload
@@ -196,6 +198,7 @@ class Store:
         assume: Resource | Unread | None = Unread.UNREAD,
         *,
         kind: type[Resource] = Effect,
+        on_conflict: Callable[[], object] = lambda: None,
     ) -> Resource | None:
         """Read, decide, and write unless someone else did first; else start again.
 
@@ -214,10 +217,12 @@ class Store:
             try:
                 return self._write(changed, timeout)
             except KubeError as error:
-                if error.is_transient:
+                if _is_conflict(error):
+                    on_conflict()
+                elif error.is_transient:
                     deadline.pause_or_raise(error)
                 # A full quota forbids a create before the API server looks whether it exists.
-                elif not (_lost_race(error, name) or (assumed_new and _is_forbidden(error))):
+                elif not (_is_missing(error, name) or (assumed_new and _is_forbidden(error))):
                     raise
 
     def update(self, effect: Effect, decide: Callable[[Effect, datetime], Effect | None]) -> Effect:
@@ -229,13 +234,18 @@ class Store:
 
         return self.change(meta.namespace, meta.name, decide_if_there, assume=effect) or effect
 
-    async def try_write(self, effect: Effect, deadline: Deadline) -> Effect | None:
+    async def try_write(
+        self, effect: Effect, deadline: Deadline, on_conflict: Callable[[], object] = lambda: None
+    ) -> Effect | None:
         """One write on the event loop. After `None`, `change` finds out what became of it."""
-        reply = await self.client.try_send(*_write_request(effect), deadline.request_timeout())
         try:
+            reply = await self.client.try_send(*_write_request(effect), deadline.request_timeout())
             return Effect.model_validate_json(reply) if reply else None
+        except ApiError:
+            on_conflict()
         except ValidationError:
-            return None
+            pass
+        return None
 
     def _write(self, record: R, timeout: float) -> R:
         return _read(type(record), self.client.send(*_write_request(record), timeout=timeout))
@@ -274,8 +284,8 @@ def _is_forbidden(error: KubeError) -> bool:
     return isinstance(error, ApiError) and error.status == 403
 
 
-def _lost_race(error: KubeError, name: str) -> bool:
-    return (isinstance(error, ApiError) and error.status == 409) or _is_missing(error, name)
+def _is_conflict(error: KubeError) -> bool:
+    return isinstance(error, ApiError) and error.status == 409
 
 
 def _escape(value: str) -> str:

@@ -116,4 +116,4 @@ def _listed(objects: dict[str, Json], selector: str) -> Json:
 
 
 def _at(item: Json, path: str) -> object:
-    return reduce(lambda parent, step: parent[step], path.split("."), item)
+    return reduce(lambda parent, step: parent.get(step, {}), path.split("."), item)

@@ -24,12 +24,13 @@ from kubeffect.cli.output import (
     print_effect,
     styled,
 )
-from kubeffect.cli.reading import timeline
+from kubeffect.cli.reading import timeline, worker
 from kubeffect.cli.reading.timeline import moment
 from kubeffect.core import approvals, history
-from kubeffect.core.identity import Identity
+from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.leases import note_lapse
 from kubeffect.core.policy import Denial, governing
+from kubeffect.core.resolutions import disputes_failure
 from kubeffect.core.transitions import in_conflict, known_state
 from kubeffect.kube.client import Client, KubeError
 from kubeffect.kube.config import Target
@@ -125,10 +126,17 @@ def _state(effect: Effect, now: datetime) -> Iterator[str]:
     state, attention = known_state(effect, now), attention_of(effect, now)
     need = f" ({cell(attention)} for {age(now - since(effect, now))})" if attention else ""
     yield f"{_label('State')}{cell(state)}{need}"
-    is_denied = approvals.denial_of(effect, Identity.of(effect.spec.attempt))
+    latest = Identity.of(effect.spec.attempt)
+    is_denied = approvals.denial_of(effect, latest)
     meaning = _MEANINGS[state]
     if is_denied and state in (State.FAILED, State.PENDING_APPROVAL):
         meaning = "It was denied, and these arguments will never run under this key."
+    elif disputes_failure(effect):
+        meaning = "A person says that it happened after all, so retries are refused."
+    elif state is State.FAILED and approvals.was_ever_denied(effect):
+        meaning = "It did not happen. After a denial, another call needs approval."
+    elif state is State.COMMITTED and not is_same_call(latest, history.owner(effect)):
+        meaning = "It happened with other arguments than those above, and only those replay."
     elif state is State.COMMITTED and history.stored_result(effect) is None:
         meaning = "It happened. A retry runs nothing, and gets AlreadyCommitted."
     yield f"{_label('')}{meaning}"
@@ -140,6 +148,9 @@ def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
         yield from _wrapped("Condition", f"{condition.type}: {condition.message}")
     if state is State.EXECUTING and status.lease_expires_at:
         yield "Lease", f"until {moment(status.lease_expires_at)} UTC"
+    if state is not State.EXECUTING or history.worker_gone(effect):
+        for index, sentence in enumerate(worker.account(effect)):
+            yield from _wrapped("" if index else "Worker", sentence)
     if state is State.COMMITTED and (result := history.stored_result(effect)) is not None:
         yield "Result", timeline.shortened(result)
     if approvals.is_pending(effect):

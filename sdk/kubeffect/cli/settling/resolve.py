@@ -10,7 +10,7 @@ from kubeffect.api.effect import Effect, Resolution
 from kubeffect.cli.lookup import complete_effect, explained, find_effect
 from kubeffect.cli.options import Scope, namespace_options
 from kubeffect.cli.output import OBJECT_FORMATS, hint, output_option, print_effect
-from kubeffect.cli.reading import timeline
+from kubeffect.cli.reading import timeline, worker
 from kubeffect.cli.settling import errands, resolve_file, submitting
 from kubeffect.cli.settling.rows import Outcome, Word
 from kubeffect.cli.settling.submitting import Kind, Proposal
@@ -180,6 +180,8 @@ def _resolve_one(
             "It has a Conflict, and nothing was written. Read the history above, then run this "
             f"again with --seen {resolution.seen}."
         )
+    if resolution.outcome == "FAILED" and (account := worker.account(shown)):
+        click.echo(visible(f"Its worker: {' '.join(account)}"), err=True)
     proposal = Proposal(shown, resolution)
     submitting.rehearse(store, [proposal])
     summary = f"attempt {attempt} as {resolution.outcome}, by {visible(user)}"

@@ -1,0 +1,37 @@
+"""What is known of the worker of an attempt that has not reported, in words."""
+
+from kubeffect.api.effect import Effect
+from kubeffect.calls import processes
+from kubeffect.cli.reading.timeline import moment
+from kubeffect.core import history, workers
+
+
+def account(effect: Effect) -> list[str]:
+    """Sentences for whoever must decide. Empty once the attempt has reported or is settled."""
+    attempt, where = effect.spec.attempt, workers.whereabouts(effect)
+    if (gone := history.worker_gone(effect)) and not history.report_of(effect, attempt.number):
+        witness = "The kubelet reported" if gone.message else f"{gone.by} saw"
+        seen = f"{witness} {gone.message or 'that it had ended'}, noted at {moment(gone.at)} UTC."
+        return [f"It was {where}.", f"It is gone, and cannot send. {seen}"]
+    if not workers.may_send(effect):
+        return []
+    return [f"It is {where}, and has not reported.", _outlook(effect)]
+
+
+def may_send(effect: Effect) -> bool:
+    return workers.may_send(effect) and not processes.has_ended(effect.spec.attempt)
+
+
+def _outlook(effect: Effect) -> str:
+    has_ended = processes.has_ended(effect.spec.attempt)
+    if has_ended:
+        return "It has ended, as this machine shows. The next call from here records that."
+    if has_ended is False:
+        return "It is still running on this machine, so it may yet send."
+    if container := workers.awaited_container(effect):
+        return (
+            "No exit of that container has been seen, so it may yet send. A missing pod proves "
+            f"nothing, so look at its node too: kubectl get pod {container.pod} "
+            f"-n {workers.pod_namespace(effect)} -o wide"
+        )
+    return "Nobody has seen it end, so it may yet send. Look for it on that host."
