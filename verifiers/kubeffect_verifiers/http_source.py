@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import httpx
-from kubeffect.core.verifiers.completeness import Completeness, partial
 from pydantic import JsonValue
 
 from kubeffect.api.base import Json
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import HttpSource
 from kubeffect.core.judge import Page, ReadError
+from kubeffect.core.verifiers.completeness import Completeness, partial
 from kubeffect.core.verifiers.expressions import expression, optional_expression
 from kubeffect.core.verifiers.templates import fill_url
 from kubeffect_verifiers.http_client import Reply, connect, fetch

@@ -1,0 +1,81 @@
+"""What one machine can tell of a claim's process."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from kubeffect.api.effect import Attempt
+from kubeffect.calls import processes
+from tests.support.waiting import eventually
+
+# The main thread ends, which makes the process look like a zombie.
+_ONE_THREAD_LEFT = """
+import ctypes, signal, threading
+threading.Thread(target=signal.pause).start()
+print(flush=True)
+ctypes.CDLL(None).pthread_exit(None)
+"""
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(*command):
+        started.append(child := subprocess.Popen(command, process_group=0, stdout=subprocess.PIPE))
+        return child
+
+    yield start
+    for child in started:
+        with suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.communicate()
+
+
+def claimed_by(pid, **changes):
+    worker = processes.this_worker().but(**dict(processes.process(pid)) | changes)
+    tokens = {"id": "1", "arguments_digest": "d", "idempotency_key": "k"}
+    return Attempt(number=1, by="worker", host=socket.gethostname(), worker=worker, **tokens)
+
+
+def test_only_a_caller_on_the_same_host_boot_and_pid_namespace_sees_an_end(start):
+    child = start("sleep", "600")
+    attempt = claimed_by(child.pid)
+    elsewhere = (
+        attempt.but(host="another"),
+        attempt.but(worker=None),
+        claimed_by(child.pid, boot_id="another"),
+        claimed_by(child.pid, pid_namespace=1),
+    )
+    assert processes.has_ended(attempt) is False
+    child.kill()
+    child.wait()
+    assert processes.has_ended(attempt) is True
+    assert [processes.has_ended(other) for other in elsewhere] == [None] * 4
+
+
+def test_a_later_process_with_the_same_id_is_not_the_worker():
+    assert processes.has_ended(claimed_by(os.getpid(), start_ticks=0)) is True
+
+
+def test_a_process_whose_main_thread_has_ended_lives(start):
+    child = start(sys.executable, "-c", _ONE_THREAD_LEFT)
+    child.stdout.readline()
+    eventually(lambda: b") Z " in (processes._PROC / f"{child.pid}/stat").read_bytes())
+    assert processes.has_ended(claimed_by(child.pid)) is False
+
+
+def test_a_commands_child_keeps_its_worker_from_being_gone(start):
+    command = start("sh", "-c", "sleep 600 & echo; wait")
+    command.stdout.readline()
+    attempt = claimed_by(os.getpid(), start_ticks=0, command=processes.process(command.pid))
+    command.kill()
+    command.wait()
+    assert processes.has_ended(attempt) is False
+    os.killpg(command.pid, signal.SIGKILL)
+    eventually(lambda: processes.has_ended(attempt))
