@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -14,8 +15,11 @@ from kubeffect.api.verifier import Strength
 from kubeffect.calls.hooks import Hook, check_hook, is_async
 from kubeffect.calls.results import Codec, Convert
 from kubeffect.calls.runs import membership
-from kubeffect.core.arguments import Unusable, canonical, digest, plain
-from kubeffect.core.identity import Identity
+from kubeffect.calls.wrappers import forwarding
+from kubeffect.core.arguments import SCALARS, Unusable, canonical, plain
+from kubeffect.core.declarations import UNDECLARED, Declaration
+from kubeffect.core.full_values import Fields, full
+from kubeffect.core.identity import Identity, identify
 from kubeffect.core.keys import KeyTemplate, check_action, effect_name
 from kubeffect.core.policy import Request
 from kubeffect.errors import InvalidCall
@@ -77,6 +81,16 @@ def _reconciler(options: Options) -> Reconciler | None:
     return Reconciler(hook, Strength(strength), math.ceil(seconds(window)))
 
 
+@contextmanager
+def refusal_stops_the_run() -> Iterator[None]:
+    """A step that could not even be identified is work left undone."""
+    try:
+        yield
+    except InvalidCall as error:
+        membership.stop_on(error)
+        raise
+
+
 class Executor:
     """The function that makes the outside call, and how it is to be protected."""
 
@@ -125,6 +139,18 @@ class Executor:
         receiver = {next(iter(parameters), "")} & {"self", "cls"}
         self._ignored |= receiver
         self.is_method = bool(receiver) and not self._bound_args
+        self._has_receiver = bool(receiver)
+        self._forwarding = forwarding(function)
+        self._declared = {
+            name: Declaration(
+                parameter.annotation,
+                () if parameter.kind is Parameter.VAR_POSITIONAL else parameter.default,
+            )
+            for name, parameter in parameters.items()
+            if parameter.kind is not Parameter.VAR_KEYWORD
+        }
+        rest = next((p for p in parameters.values() if p.kind is Parameter.VAR_KEYWORD), None)
+        self._any_other = Declaration(rest.annotation) if rest else UNDECLARED
 
     def require_no_async_hook(self) -> None:
         if self.reconciler is not None and is_async(self.reconciler.hook):
@@ -145,9 +171,18 @@ class Executor:
     def name_arguments(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any], *, complete: bool = True
     ) -> dict[str, object]:
-        bind = self.signature.bind if complete else self.signature.bind_partial
-        bound = bind(*self._bound_args, *args, **{**self._bound_kwargs, **kwargs})
+        args, kwargs = (*self._bound_args, *args), {**self._bound_kwargs, **kwargs}
+        # A decorator may supply what the caller leaves out.
+        is_whole = complete and self._forwarding.keywords
+        bound = (self.signature.bind if is_whole else self.signature.bind_partial)(*args, **kwargs)
+        if len(args) > max(self._forwarding.positions, self._has_receiver):
+            self._require_no_shift(bound)
         bound.apply_defaults()
+        if complete and (missing := self._declared.keys() - bound.arguments.keys() - self._ignored):
+            raise _invalid(
+                f"The argument {min(missing)!r} was not passed. If a decorator under `protect` "
+                f"supplies it, say so with ignore=[{min(missing)!r}]."
+            )
         named: dict[str, object] = {}
         for name, value in bound.arguments.items():
             if self.signature.parameters[name].kind is not Parameter.VAR_KEYWORD:
@@ -158,47 +193,112 @@ class Executor:
                 named |= value
         return named
 
+    def _require_no_shift(self, bound: inspect.BoundArguments) -> None:
+        """With every position taken, a decorator has no room for an argument of its own."""
+        has_room = any(
+            parameter.kind is Parameter.VAR_POSITIONAL
+            or (parameter.kind < Parameter.VAR_POSITIONAL and name not in bound.arguments)
+            for name, parameter in self.signature.parameters.items()
+        )
+        if has_room or self._forwarding.takes_own:
+            raise _invalid(
+                "A decorator under `protect` may move positional arguments to other parameters, "
+                "so the call cannot be identified. Pass the arguments by keyword, or put "
+                "`protect` directly on the function, under that decorator."
+            )
+
+    def fill(
+        self,
+        template: KeyTemplate,
+        named: Mapping[str, object],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> str:
+        if not self._forwarding.keywords:
+            passed = self.signature.bind_partial(
+                *self._bound_args, *args, **{**self._bound_kwargs, **kwargs}
+            )
+            if unsure := (template.arguments & self._declared.keys()) - passed.arguments.keys():
+                raise _invalid(
+                    f"The key needs {min(unsure)!r}, which was not passed, and which a decorator "
+                    "under `protect` may supply. Pass it, or put `protect` directly on the "
+                    "function, under that decorator."
+                )
+        return template.fill(named)
+
     def prepare(
         self, key: KeyTemplate | str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> "Call":
-        try:
+        with refusal_stops_the_run():
             return self._prepare(key, args, kwargs)
-        except InvalidCall as error:
-            membership.stop_on(error)
-            raise
 
     def _prepare(
         self, key: KeyTemplate | str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> "Call":
+        kwargs = dict(kwargs)  # The caller's own mapping may change.
         named = self.name_arguments(args, kwargs)
-        text = key.fill(named) if isinstance(key, KeyTemplate) else key
-        if (undoes := self.compensates) is not None:
-            is_template = isinstance(key, KeyTemplate)
-            undoes = effect_name(KeyTemplate(undoes).fill(named) if is_template else undoes)
-        arguments, identity = {}, {}
+        key_text, undone = self._keys(key, named, args, kwargs)
+        arguments, values = self._values(named)
+        given = {
+            name: data
+            for name, data in arguments.items()
+            if named[name] is not (default := self._declared.get(name, UNDECLARED).default)
+            and not _equals(data, default)
+        }
+
+        def has_changed() -> bool:
+            if all(type(value) in SCALARS for value in named.values()):
+                return False
+            try:
+                now = self._keys(key, named, args, kwargs), self._values(named)
+                return now != ((key_text, undone), (arguments, values))
+            except Exception:
+                return True
+
+        return Call(
+            self,
+            args,
+            kwargs,
+            key_text,
+            effect_name(key_text),
+            named,
+            arguments,
+            identify(given, values),
+            None if undone is None else effect_name(undone),
+            has_changed,
+        )
+
+    def _keys(
+        self,
+        key: KeyTemplate | str,
+        named: Mapping[str, object],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> tuple[str, str | None]:
+        """The call's own, and that of the Effect which it undoes."""
+        if not isinstance(key, KeyTemplate):
+            return key, self.compensates
+        own = self.fill(key, named, args, kwargs)
+        if self.compensates is None:
+            return own, None
+        return own, self.fill(KeyTemplate(self.compensates), named, args, kwargs)
+
+    def _values(self, named: Mapping[str, object]) -> tuple[Json, Fields]:
+        """Copies of the arguments that count: as plain data, and in full."""
+        arguments, values = {}, Fields(self._declared)
         for name, value in named.items():
             if name in self._ignored:
                 continue
-            default = self._default(name)
+            declaration = self._declared.get(name, self._any_other)
             try:
-                arguments[name] = plain(value)
+                arguments[name], values[name] = plain(value), full(value, declaration)
             except Unusable as error:
-                if value is default:
-                    continue
-                raise _invalid(
-                    f"The argument {name!r} cannot be digested: {error}. Pass plain data, or "
-                    f"leave it out of the call's identity with ignore=[{name!r}]."
-                ) from None
-            if value is not default and not _equals(arguments[name], default):
-                identity[name] = arguments[name]
-        known_by = Identity(digest(identity))
-        return Call(self, args, kwargs, text, effect_name(text), named, arguments, known_by, undoes)
-
-    def _default(self, name: str) -> object:
-        parameter = self.signature.parameters.get(name)
-        if parameter is None:
-            return Parameter.empty
-        return () if parameter.kind is Parameter.VAR_POSITIONAL else parameter.default
+                if value is not declaration.default:
+                    raise _invalid(
+                        f"The argument {name!r} cannot be digested: {error}. Pass plain data, or "
+                        f"leave it out of the call's identity with ignore=[{name!r}]."
+                    ) from None
+        return arguments, values
 
 
 def _equals(data: object, default: object) -> bool:
@@ -212,7 +312,7 @@ def _invalid(message: str) -> InvalidCall:
     return InvalidCall(message, reason="InvalidArgument")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Call:
     executor: Executor
     args: tuple[Any, ...]
@@ -224,17 +324,15 @@ class Call:
     identity: Identity
     compensates: str | None
     """The name of the Effect that it undoes."""
+    has_changed: Callable[[], bool]
+    """Whether someone has altered an argument in place since the call was prepared."""
+    before_start: Callable[[], None] | None = None
 
     def request(self, user: str) -> Request:
         return Request(self.executor.action, self.key, self.arguments, self.named, user)
 
-    def has_changed(self) -> bool:
-        """Whether someone has altered an argument in place since the call was prepared."""
-        try:
-            now = self.executor.prepare(self.key, self.args, self.kwargs)
-            return canonical(now.arguments) != canonical(self.arguments)
-        except Exception:
-            return True
-
     def execute(self) -> Any:
+        """The executor gets the caller's own objects, which it may mean to alter."""
+        if self.before_start is not None:
+            self.before_start()
         return self.executor.function(*self.args, **self.kwargs)

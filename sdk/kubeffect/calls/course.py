@@ -43,10 +43,34 @@ class Course:
         self._pauses = pauses
         self._is_first_try = True
         self._has_asked_hook = False
-        self.ending = Report(Reason.RAISED)
+        self._ending = Report(Reason.RAISED)
+        self._was_held_back = False
+        call.before_start = self._refuse_if_changed
         self.outer = running.get()
         if self.outer is not None:
             self.outer.inner_calls_that_may_have_acted.add(self)
+
+    @property
+    def ending(self) -> Report:
+        return NEVER_STARTED if self._was_held_back else self._ending
+
+    @ending.setter
+    def ending(self, report: Report) -> None:
+        self._ending = report
+
+    def _refuse_if_changed(self) -> None:
+        """At the last moment: no other task runs between this and the executor's first line."""
+        self._call.before_start = None  # Or the two would keep each other, and the result, alive.
+        if not self._call.has_changed():
+            return
+        self._was_held_back, self.was_sent = True, False
+        self.trace.outcome = "REFUSED"
+        message = (
+            "An argument changed while the call waited for its claim, so it did not run. "
+            "Pass a copy of anything that other code may alter."
+        )
+        subject = self._link.subject(self._call.key)
+        raise subject.error(ArgumentsMismatch, "ChangedWhileWaiting", message)
 
     def arrival(self) -> Arrival:
         return Arrival(
@@ -70,13 +94,6 @@ class Course:
             elif isinstance(error, LedgerUnavailable):
                 error.agent_outcome = "not_sure_if_saved"  # We saw an attempt that may have acted.
             raise
-        if isinstance(step, Hold) and not expect_new and self._call.has_changed():
-            self.reported(step.finish(NEVER_STARTED))
-            message = (
-                "An argument changed while the call waited, so it did not run. "
-                "Pass a copy of anything that other code may alter."
-            )
-            raise step.subject.error(ArgumentsMismatch, "ChangedWhileWaiting", message)
         self._has_asked_hook |= isinstance(step, Inquiry)
         if isinstance(step, Replay):
             self.trace.attempt, self.trace.outcome = step.effect.spec.attempt.number, "REPLAYED"

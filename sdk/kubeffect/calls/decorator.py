@@ -66,7 +66,7 @@ def decorator(link: Callable[[], Link], action: str, key: str, options: Options)
             if executor.is_method and not (args and _has_method(args[0], protected)):
                 args = (None, *args)
             named = executor.name_arguments(args, kwargs, complete=False)
-            return functools.partial(read, link(), template.fill(named))
+            return functools.partial(read, link(), executor.fill(template, named, args, kwargs))
 
         async def aeffect(*args: Any, **kwargs: Any) -> EffectRecord | None:
             return await asyncio.wrap_future(background.offload(reader(args, kwargs)))

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, Unpack
 
 from kubeffect.api.effect import Effect, State
 from kubeffect.calls import background, flow
-from kubeffect.calls.call import Executor, Options, seconds
+from kubeffect.calls.call import Executor, Options, refusal_stops_the_run, seconds
 from kubeffect.calls.decorator import Decorator, decorator
 from kubeffect.calls.link import Link
 from kubeffect.calls.records import EffectRecord, read
@@ -59,12 +59,13 @@ class Ledger:
         **options: Unpack[Options],
     ) -> R:
         """Protect one call. Here `key` is the key itself, not a template."""
-        executor = Executor(action, function, **options)
-        if executor.is_async:
-            raise InvalidCall(
-                "The function is async: use `await ledger.acall(...)`.", reason="Async"
-            )
-        executor.require_no_async_hook()
+        with refusal_stops_the_run():
+            executor = Executor(action, function, **options)
+            if executor.is_async:
+                raise InvalidCall(
+                    "The function is async: use `await ledger.acall(...)`.", reason="Async"
+                )
+            executor.require_no_async_hook()
         result: R = flow.run(self._link, executor.prepare(key, tuple(args), kwargs or {}))
         return result
 
@@ -79,8 +80,9 @@ class Ledger:
         **options: Unpack[Options],
     ) -> R:
         """`call`, for an async function."""
-        call = Executor(action, function, **options).prepare(key, tuple(args), kwargs or {})
-        result: R = await flow.arun(self._link, call)
+        with refusal_stops_the_run():
+            executor = Executor(action, function, **options)
+        result: R = await flow.arun(self._link, executor.prepare(key, tuple(args), kwargs or {}))
         return result
 
     def run(self, key: str, **options: Unpack[RunOptions]) -> Run:

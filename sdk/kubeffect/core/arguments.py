@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +20,7 @@ from kubeffect.api.base import Json, format_time
 
 MAX_DEPTH = 32
 MAX_STORED_BYTES = 8 * 1024
+SCALARS = frozenset({type(None), bool, int, float, str, Decimal})
 _MAX_EXACT_INTEGER = 2**53
 
 
@@ -28,6 +30,8 @@ class Unusable(ValueError):
 
 def plain(value: object, depth: int = 0) -> Any:
     """The same data in JSON's types, but that a number may be a `Decimal`."""
+    if type(value) in SCALARS:
+        return value
     if isinstance(value, Enum):
         value = value.value
     if value is None or isinstance(value, str | int | float | Decimal):
@@ -36,8 +40,7 @@ def plain(value: object, depth: int = 0) -> Any:
         return as_text(value)
     if isinstance(value, bytes | bytearray):
         return {"$bytes": value.hex()}
-    if depth >= MAX_DEPTH:
-        raise Unusable(f"it nests more than {MAX_DEPTH} deep, or contains itself")
+    require_depth(depth)
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     if isinstance(value, set | frozenset):
@@ -46,9 +49,37 @@ def plain(value: object, depth: int = 0) -> Any:
     if members is None:
         raise Unusable(f"it holds a {type(value).__qualname__}, which has no stable form")
     named = {as_text(name): plain(member, depth + 1) for name, member in members.items()}
-    if len(named) != len(members):
+    if len(named) == len(members):
+        return named
+    # A mapping that counts each value of a repeated key has no one value to show for it.
+    if (every := all_values(members)) is members:
         raise Unusable("two of its keys have the same text")
-    return named
+    return plain(every, depth)
+
+
+def require_depth(depth: int) -> None:
+    if depth >= MAX_DEPTH:
+        raise Unusable(f"it nests more than {MAX_DEPTH} deep, or contains itself")
+
+
+def all_values(mapping: Mapping[Any, object]) -> Mapping[Any, object]:
+    """A form or a query may hold several values under one key, and show only one of them."""
+    kind: Any = type(mapping)
+    if kind is dict:
+        return mapping
+    if hasattr(kind, "multi_items"):  # Starlette, httpx
+        pairs = kind.multi_items(mapping)
+    elif hasattr(kind, "getlist"):  # Django, Werkzeug
+        names = dict.fromkeys(mapping)
+        pairs = ((name, value) for name in names for value in kind.getlist(mapping, name))
+    elif hasattr(kind, "getall"):  # multidict, WebOb
+        pairs = mapping.items()
+    else:
+        return mapping
+    lists: dict[Any, list[object]] = {}
+    for name, value in pairs:
+        lists.setdefault(name, []).append(value)
+    return {name: each[0] if len(each) == 1 else {"$values": each} for name, each in lists.items()}
 
 
 def members_of(value: object) -> Mapping[Any, object] | None:
@@ -63,6 +94,8 @@ def members_of(value: object) -> Mapping[Any, object] | None:
 
 def as_text(value: object) -> str:
     """The one spelling of a value that identifies something."""
+    if type(value) is str:
+        return value
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, str):
@@ -87,13 +120,18 @@ def _positional(number: Decimal) -> str:
 
 def canonical(data: Any) -> str:
     """Plain data as the text that is digested."""
+    if isinstance(data, str):
+        return _quoted(data)
     if isinstance(data, dict):
-        members = (f"{json.dumps(name)}:{canonical(data[name])}" for name in sorted(data))
+        members = [f"{_quoted(name)}:{canonical(data[name])}" for name in sorted(data)]
         return "{" + ",".join(members) + "}"
     if isinstance(data, list):
         return "[" + ",".join(map(canonical, data)) + "]"
-    if data is None or isinstance(data, str | bool):
+    if data is None or isinstance(data, bool):
         return json.dumps(data)
+    if type(data) is int and 0 < abs(data) <= _MAX_EXACT_INTEGER:  # As below, but quicker.
+        significant = (text := str(data)).rstrip("0")
+        return f"{significant}e{len(text) - len(significant)}"
     number = _decimal(data)
     if not number.is_finite():
         return "NaN" if number.is_nan() else str(number)
