@@ -16,6 +16,11 @@ STORY = (
     "LeaseExpired",
     '"outcome":"FAILED"',
     "COMMITTED",
+    "SIGSTOP",
+    "not known to be gone",
+    "AmbiguousEffect",
+    "ProcessEnded",
+    "that is final",
     "Refunds made",
 )
 
@@ -35,6 +40,7 @@ def assert_the_demo_runs(environment):
         ("called twice", "1", "2"),
         ("reply lost", "1", "2"),
         ("worker killed", "1", "1"),
+        ("worker frozen", "1", "1"),
     ]
 
 

@@ -41,7 +41,7 @@ class Provider:
 
             def do_GET(self) -> None:
                 (payment_id,) = parse_qs(urlsplit(self.path).query)["payment"]
-                self.reply({"data": provider.refunds_of(payment_id)})
+                self.reply({"data": provider.refunds_of(payment_id), "has_more": False})
 
             def reply(self, body: Json) -> None:
                 payload = json.dumps(body).encode()

@@ -1,5 +1,6 @@
-"""Three refunds, each of which must reach the provider once."""
+"""Four refunds, each of which must reach the provider once."""
 
+import itertools
 import json
 import os
 import signal
@@ -21,6 +22,7 @@ from kubeffect.demo.stage import Kubectl, heading, say
 from kubeffect.local.cluster import LocalCluster
 
 _AMOUNT = 4200
+_WINDOW = 3  # Seconds: just over the verifier's.
 _MANIFESTS = """\
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectPolicy
@@ -36,9 +38,11 @@ kind: EffectVerifier
 metadata: {name: refunds}
 spec:
   strength: IndependentSystem
+  absenceIsFinalAfter: 2s   # This provider never lags. Allow a real one many minutes.
   http:
     url: "PROVIDER/refunds?payment={payment_id}"
     records: body.data
+    complete: body.has_more == false
     match: record.amount == args.amount
     result: "{'id': record.id, 'amount': record.amount}"
 """
@@ -54,6 +58,7 @@ def tell() -> None:
             story.lost_reply()
             story.verification()
             story.killed_worker()
+            story.frozen_worker()
         story.count()
     say("\nThe cluster is gone again. For one that stays, run: kubeffect up")
 
@@ -77,6 +82,7 @@ class _Story:
         self._cluster = cluster
         self._kubectl = Kubectl(cluster)
         self._provider = Provider()
+        self._requests = itertools.count(int(time.time()))
         self._shop = shop.Shop(self._provider.url)
 
     def set_the_scene(self) -> None:
@@ -105,17 +111,14 @@ class _Story:
     def verification(self) -> None:
         heading("3. A verifier asks the provider what happened. The retry replays.")
         name = effect_name("refund:req_2")
-        request = f"kubeffect.io/reconcile={int(time.time())}"
-        self._kubectl(f"--as on-call annotate effect {name} {request} --overwrite")
-        self._wait(name, "state", "COMMITTED")
-        self._kubectl("wait jobs --all --for condition=Complete")
-        self._kubectl(f"get effect {name} -o jsonpath='{{.status.lastHandledReconcile.message}}'")
+        self._check(name)
         self._refund(2)
 
     def killed_worker(self) -> None:
         heading("4. A worker is killed before it sends. A person says so, and the retry runs.")
         name = effect_name("refund:req_3")
-        say(f"Worker {self._kill_worker('req_3', 'pay_3')} claimed the refund, and got SIGKILL.")
+        with self._worker("req_3", "pay_3") as worker:
+            say(f"Worker {worker.pid} claimed the refund, and gets SIGKILL.")
         self._wait(name, "attention", "LeaseExpired")
         self._kubectl("get effects")
         say("The operator reports the lapsed lease, and leaves the state as it is.")
@@ -128,23 +131,47 @@ class _Story:
         self._refund(3)
         self._kubectl("get effects")
 
+    def frozen_worker(self) -> None:
+        heading("5. A worker freezes before it sends. Its key stays blocked until it is dead.")
+        name = effect_name("refund:req_4")
+        with self._worker("req_4", "pay_4") as worker:
+            worker.send_signal(signal.SIGSTOP)
+            say(f"Worker {worker.pid} claimed the refund, and got SIGSTOP.")
+            self._wait(name, "attention", "LeaseExpired")
+            time.sleep(_WINDOW)
+            say("The provider shows nothing, but the worker could still wake and send.")
+            self._check(name)
+            self._refund(4)
+            say(f"Worker {worker.pid} gets SIGKILL. The next caller on its machine sees that.")
+        self._refund(4)
+        self._kubectl(f"get effect {name} -o jsonpath='{{.status.workerGone.reason}}'")
+        time.sleep(_WINDOW)
+        say("Now that nothing can send it, the same evidence frees the key.")
+        self._check(name)
+        self._refund(4)
+
     def count(self) -> None:
-        heading("5. The provider's own count, beside a plain retry loop through the same events")
+        heading("6. The provider's own count, beside a plain retry loop through the same events")
         self._retry_blindly("plain_1")
         self._retry_blindly("plain_1")
         self._provider.lose_next_reply("plain_2")
         self._retry_blindly("plain_2")
-        self._kill_worker("", "plain_3")
+        with self._worker("", "plain_3") as worker:
+            worker.kill()
         self._retry_blindly("plain_3")
+        with self._worker("", "plain_4") as worker:
+            worker.send_signal(signal.SIGSTOP)
+            self._retry_blindly("plain_4")
         say(f"{'Refunds made':<28}{'kubeffect':>10}{'retry loop':>12}")
         counts = []
-        for number, event in enumerate(("called twice", "reply lost", "worker killed"), start=1):
+        events = ("called twice", "reply lost", "worker killed", "worker frozen")
+        for number, event in enumerate(events, start=1):
             ours, plain = (
                 len(self._provider.refunds_of(f"{p}_{number}")) for p in ("pay", "plain")
             )
             say(f"{event:<28}{ours:>10}{plain:>12}")
             counts.append(ours)
-        if counts != [1, 1, 1]:
+        if set(counts) != {1}:
             raise click.ClickException("Each refund should have been made exactly once.")
 
     def _refund(self, number: int) -> None:
@@ -161,11 +188,20 @@ class _Story:
                 self._shop.unprotected_refund(payment_id, _AMOUNT)
                 return
 
+    def _check(self, name: str) -> None:
+        request = next(self._requests)
+        annotation = f"kubeffect.io/reconcile={request}"
+        self._kubectl(f"--as on-call annotate effect {name} {annotation} --overwrite")
+        self._wait(name, "lastHandledReconcile.request", str(request))
+        self._kubectl(f"get effect {name} -o jsonpath='{{.status.lastHandledReconcile.message}}'")
+
     def _wait(self, name: str, field: str, value: str) -> None:
         condition = f"jsonpath='{{.status.{field}}}'={value}"
         self._kubectl(f"wait effect {name} --for {condition} --timeout 90s")
 
-    def _kill_worker(self, request_id: str, payment_id: str) -> int:
+    @contextmanager
+    def _worker(self, request_id: str, payment_id: str) -> Iterator[subprocess.Popen[bytes]]:
+        """One that is about to send, and that is killed when the block ends."""
         command = [sys.executable, "-m", shop.__name__, self._provider.url, request_id, payment_id]
         environment = os.environ | {
             "KUBECONFIG": str(self.worker),
@@ -178,6 +214,6 @@ class _Story:
             try:
                 if not worker.stdout.readline():
                     raise click.ClickException("The worker ended before it claimed its refund.")
+                yield worker
             finally:
                 worker.kill()
-        return worker.pid
