@@ -17,7 +17,9 @@ from tests.support.waiting import eventually
 def test_a_request_runs_once_it_is_approved_and_only_once(either):
     error = either.is_held()
     assert (error.agent_outcome, error.safe_to_retry) == ("needs_review", False)
-    assert error.command == f"kubeffect approve {error.name} -n {error.namespace} --attempt 1"
+    assert error.command.startswith(
+        f"kubeffect approve {error.name} -n {error.namespace} --attempt 1 "
+    )
     request = either.attempt
     assert request["arguments"] == {"payment": either.key, "amount": 100}
     assert either.status["attention"] == "AwaitingApproval"

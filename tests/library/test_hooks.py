@@ -169,7 +169,7 @@ def test_without_the_settle_verb_the_caller_is_told_which_role_it_needs(either):
     doubted(either, acted=False, role="executor")
     error = refused(either, lookup(either, finality_ref="no_1"))
     assert "kubeffect-settler" in error.args[0]
-    assert error.command.endswith(f"settler --serviceaccount={either.space.name}:executor")
+    assert f"settler --serviceaccount={either.space.name}:executor --kubeconfig " in error.command
     assert (either.sent, either.reasons, error.safe_to_retry) == (0, ["Claimed", "Raised"], False)
 
 

@@ -83,7 +83,7 @@ def test_policies_that_cannot_be_read_allow_nothing(shop):
 
 def test_missing_crds_point_to_the_install_command(shop):
     shop.proxy.before = lambda request: 404 if "/kubeffect.io/" in request.path else None
-    assert refusal_of(shop).command == "kubeffect install"
+    assert refusal_of(shop).command.startswith("kubeffect install --kubeconfig ")
     for read in (lambda: shop.ledger.get(shop.key), shop.ledger.list):
         with pytest.raises(LedgerUnavailable, match="kubeffect install"):
             read()
@@ -93,7 +93,7 @@ def test_the_command_offered_for_a_missing_role_mends_it(shop):
     shop.ledger = shop.space.ledger("nobody")
     program, *arguments = refusal_of(shop).command.split()
     assert program == "kubectl"
-    shop.space.kubectl(*arguments)
+    shop.space.kubectl(*arguments, "--kubeconfig", shop.space.kubeconfig(None))
     eventually(lambda: shop.space._may("nobody", "create"))
     shop.refund()
     assert shop.sent == 1
@@ -120,7 +120,7 @@ def test_a_token_that_is_no_longer_accepted_is_explained_and_not_quoted(shop, tm
 
 def test_a_missing_namespace_is_not_mistaken_for_a_missing_policy(shop, caplog):
     shop.ledger = shop.space.ledger(None, namespace="never-made")
-    assert refusal_of(shop).command == "kubectl create namespace never-made"
+    assert refusal_of(shop).command.startswith("kubectl create namespace never-made --kube")
     assert "Could not emit" not in caplog.text
 
 

@@ -132,7 +132,7 @@ class Arrival:
     def _claim(self, user: str, decision: Grant | Denial) -> Claim:
         call = self._call
         return Claim(
-            subject=Subject(self._link.namespace, call.name, call.key),
+            subject=Subject(self._link.namespace, call.name, call.key, self._link.flags),
             action=call.executor.action,
             identity=call.identity,
             attempt_id=self._attempt_id,

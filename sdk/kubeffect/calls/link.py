@@ -49,6 +49,7 @@ class _Policies:
 class Link:
     def __init__(self, target: Target, namespace: str | None, timeout: float) -> None:
         self.timeout = timeout
+        self.flags = target.flags
         self._target = target
         self._namespace = namespace or os.environ.get(NAMESPACE_VARIABLE) or None
         if self._namespace and not re.fullmatch("[a-z0-9][-a-z0-9]{0,62}", self._namespace):
@@ -94,7 +95,7 @@ class Link:
         return processes.has_ended(attempt)
 
     def subject(self, key: str) -> Subject:
-        return Subject(self.namespace, effect_name(key), key)
+        return Subject(self.namespace, effect_name(key), key, self.flags)
 
     def cached_grant(self, request: Request) -> Grant | None:
         """Never a denial, so that a policy that was just applied counts at once."""
@@ -143,6 +144,9 @@ class Link:
         """Turns trouble with the API server into `LedgerUnavailable`, with its fix."""
         try:
             yield
+        except EffectError as error:
+            error.command = error.command and self.flags.add_to(error.command)
+            raise
         except (KubeError, SetupError, ValidationError) as error:
             namespace = self.namespace if self._store else self._namespace or "default"
             found = (
@@ -156,7 +160,7 @@ class Link:
                 key=key,
                 name=effect_name(key) if key else None,
                 namespace=namespace,
-                command=found.command,
+                command=self.flags.add_to(found.command),
             ) from None
 
 

@@ -19,6 +19,7 @@ from kubeffect.api.effect import (
 )
 from kubeffect.api.worker import Worker
 from kubeffect.core import approvals, commands, history, workers
+from kubeffect.core.cluster_flags import NO_FLAGS, ClusterFlags
 from kubeffect.core.display import visible
 from kubeffect.core.history import Reason
 from kubeffect.core.identity import Identity, is_same_call
@@ -60,6 +61,7 @@ class Subject:
     namespace: str
     name: str
     key: str
+    flags: ClusterFlags = NO_FLAGS
 
     def error(self, kind: type[E], reason: str, message: str, command: str | None = None) -> E:
         return kind(
@@ -68,7 +70,7 @@ class Subject:
             key=self.key,
             name=self.name,
             namespace=self.namespace,
-            command=command or commands.inspect(self.namespace, self.name),
+            command=self.flags.add_to(command or commands.inspect(self.namespace, self.name)),
         )
 
 

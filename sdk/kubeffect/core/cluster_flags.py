@@ -46,3 +46,6 @@ class ClusterFlags:
         elif self.kubeconfigs:
             command += f" --kubeconfig {shlex.quote(self.kubeconfigs[0])}"
         return f"{command} --context {shlex.quote(self.context)}" if self.context else command
+
+
+NO_FLAGS = ClusterFlags()

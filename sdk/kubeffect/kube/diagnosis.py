@@ -51,7 +51,11 @@ def diagnose(
         # The API server does not tell an outsider whether a namespace exists.
         is_unsure = namespace and " cannot " in error.message
         doubt = f" Check first that the namespace {namespace} exists." if is_unsure else ""
-        return Diagnosis("Forbidden", f"Permission is missing: {error.message}.{doubt}", command)
+        message = (
+            f"Permission is missing: {error.message}.{doubt} "
+            "An administrator can grant it, with their own credentials for this cluster."
+        )
+        return Diagnosis("Forbidden", message, command)
     return Diagnosis("Refused", f"The API server refused: {error}.", "kubectl auth can-i --list")
 
 

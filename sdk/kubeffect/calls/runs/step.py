@@ -189,5 +189,7 @@ class RunStep:
             key=self._call.key,
             name=member.name,
             namespace=member.namespace,
-            command=command or writes.inspect(member.namespace, member.name),
+            command=self._link.flags.add_to(
+                command or writes.inspect(member.namespace, member.name)
+            ),
         )

@@ -14,7 +14,7 @@ from kubeffect.api.effect import RECONCILE_ANNOTATION, Effect, State
 from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
 from kubeffect.cli.filters import attention_of, since
 from kubeffect.cli.lookup import complete_effect, explained, find_effect
-from kubeffect.cli.options import Scope, namespace_options
+from kubeffect.cli.options import Scope, for_this_cluster, namespace_options
 from kubeffect.cli.output import (
     OBJECT_FORMATS,
     age,
@@ -97,6 +97,7 @@ def _labelled(rows: Iterator[Row]) -> list[str]:
 
 def _wrapped(label: str, text: str) -> Iterator[Row]:
     """A message with a command in it stays on one line, to be copied."""
+    text = for_this_cluster(text)
     lines = [text] if "kubectl " in text else textwrap.wrap(text, 80, break_on_hyphens=False)
     return (("" if index else label, line) for index, line in enumerate(lines))
 

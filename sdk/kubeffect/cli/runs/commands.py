@@ -15,7 +15,7 @@ from kubeffect.calls.runs.membership import RUN_VARIABLE
 from kubeffect.calls.runs.run import RunOptions
 from kubeffect.cli import child
 from kubeffect.cli.durations import duration_flag
-from kubeffect.cli.options import Command, Scope, namespace_name, namespace_options
+from kubeffect.cli.options import Command, Scope, namespace_name, namespace_options, target_options
 from kubeffect.cli.output import say, warn
 from kubeffect.cli.runs.folder import DEFAULT_PARENT, Folder, Unwritable
 from kubeffect.cli.runs.holding import Holding, read
@@ -25,7 +25,7 @@ from kubeffect.core.keys import effect_name
 from kubeffect.core.runs.writes import PROFILE_MISMATCH
 from kubeffect.errors import SetupError
 from kubeffect.kube.client import TIMEOUT
-from kubeffect.kube.config import Target
+from kubeffect.kube.config import Target, environment
 
 _DONE, _NOT_DONE, _GATED, _NOT_RESUMED = 0, 1, 2, 3
 _SUCCESSES = (TransactionOutcome.VERIFIED, TransactionOutcome.COMPLETED_UNVERIFIED)
@@ -66,7 +66,7 @@ _run_dir = click.option(
 
 
 def _holder_options(command: Command) -> Command:
-    # No --context or --as: the command could not be made to follow them.
+    # No --as: the command could not be made to follow them.
     decorators: list[Callable[[Command], Command]] = [
         click.argument("key"),
         click.option(
@@ -94,7 +94,7 @@ def _holder_options(command: Command) -> Command:
             callback=namespace_name,
             help=f"The namespace. Default: ${NAMESPACE_VARIABLE}, or else the context's.",
         ),
-        click.option("--kubeconfig", metavar="FILE", help="The kubeconfig, for COMMAND too."),
+        target_options,
     ]
     for decorate in reversed(decorators):
         command = decorate(command)
@@ -144,9 +144,9 @@ def report(target: Target, scope: Scope, key: str, run_dir: Path | None) -> None
 def _hold(
     key: str,
     command: list[str],
+    target: Target,
     run_dir: Path | None = None,
     namespace: str | None = None,
-    kubeconfig: str | None = None,
     **options: Unpack[RunOptions],
 ) -> None:
     if os.environ.get(RUN_VARIABLE):
@@ -155,9 +155,8 @@ def _hold(
             f"or unset {RUN_VARIABLE} to keep its steps out of that run."
         )
     folder = _folder(key, run_dir)
-    holding = Holding(Link(Target(kubeconfig, None), namespace, TIMEOUT), key, folder, **options)
-    variables = {"KUBECONFIG": str(Path(kubeconfig).absolute())} if kubeconfig else {}
-    with child.handling(child.STOP_SIGNALS, holding.interrupt):
+    holding = Holding(Link(target, namespace, TIMEOUT), key, folder, **options)
+    with child.handling(child.STOP_SIGNALS, holding.interrupt), environment(target) as variables:
         folder.check()
         found = holding.carry_out(command, variables)
         try:

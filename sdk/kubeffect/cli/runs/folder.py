@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from kubeffect.cli.options import for_this_cluster
 from kubeffect.cli.runs import markdown
 from kubeffect.cli.runs.model import Report
 from kubeffect.core.display import visible
@@ -37,6 +38,11 @@ class Folder:
 
     def write(self, report: Report) -> None:
         """Each file is replaced in one step, so a reader never sees a part of one."""
+        steps = [
+            step.model_copy(update={"command": step.command and for_this_cluster(step.command)})
+            for step in report.next_steps
+        ]
+        report = report.model_copy(update={"next_steps": steps})
         with self._explained():
             write_private(self._data, report.model_dump_json(indent=2) + "\n")
             write_private(self.page, markdown.render(report))
