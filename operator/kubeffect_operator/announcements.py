@@ -63,7 +63,15 @@ def _events(effect: Effect) -> Iterator[Event]:
     if answer:
         is_open = answer.verdict is Verdict.INDETERMINATE
         reason = answer.verdict.capitalize()
-        yield Event(reason, answer.message, answer.at, is_open, answer.at.isoformat())
+        yield Event(reason, _public(effect, answer), answer.at, is_open, answer.at.isoformat())
+
+
+def _public(effect: Effect, answer: Answer) -> str:
+    """A verdict's message quotes the verifier, and more people may read Events than Effects."""
+    if answer.reason not in set(Reason):
+        return answer.message
+    look = commands.inspect(effect.metadata.namespace, effect.metadata.name)
+    return f"The check ended as {answer.reason}. For its evidence: {look}"
 
 
 def _settles_unasked(entry: Entry, answer: Answer | None) -> bool:
