@@ -50,6 +50,25 @@ def digest(arguments):
     return f"sha256:{sha256(canonical(arguments))}"
 
 
+def full_arguments(arguments):
+    """For a call whose arguments hold no record."""
+    return {"paths": sorted(arguments), "digest": digest(arguments)}
+
+
+def is_same_call(arguments, defaults, stored):
+    def without_defaults(but=()):
+        return {
+            name: value
+            for name, value in arguments.items()
+            if name in but or name not in defaults or canonical(value) != canonical(defaults[name])
+        }
+
+    full = stored.get("fullArguments")
+    if full is None or not set(full["paths"]) <= set(arguments):
+        return digest(without_defaults()) == stored["argumentsDigest"]
+    return digest(without_defaults(but=full["paths"])) == full["digest"]
+
+
 def canonical(value):
     match value:
         case dict():
@@ -121,6 +140,7 @@ class Caller:
             "ACTION": action,
             "KEY": key,
             "DIGEST": digest(arguments),
+            "FULL_ARGUMENTS": full_arguments(arguments),
             "ARGUMENTS": {member: arguments[member] for member in policy["spec"]["record"]},
             "IDEMPOTENCY_KEY": idempotency_key(namespace, number, key),
             "POLICY": policy["metadata"]["name"],
@@ -133,8 +153,8 @@ class Caller:
         times = {"NOW": _time(), "UNTIL": _time(lease)}
         return _fill(marked(f"write: {write}"), self._values | times | values)
 
-    def claim(self, lease=600):
-        return self._request("POST", self._effects, self._json("first-claim", lease, {}))
+    def claim(self, lease=600, **values):
+        return self._request("POST", self._effects, self._json("first-claim", lease, values))
 
     def send(self, write, lease=600, **values):
         effect = self._request("GET", self._path)

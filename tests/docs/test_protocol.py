@@ -2,14 +2,19 @@
 
 import secrets
 from contextlib import closing
+from dataclasses import dataclass
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from starlette.datastructures import QueryParams
 
 import kubeffect
+from kubeffect.api.effect import Digests
 from kubeffect.core import arguments, keys
+from kubeffect.core.identity import is_same_call
 from kubeffect.kube.client import ApiError
+from tests.core.test_identity import identity_of, stored_form
 from tests.docs import foreign
 from tests.support.space import Space
 
@@ -30,6 +35,45 @@ def test_digest_vectors(vector):
     data = vector["arguments"]
     assert foreign.canonical(data) == vector["canonical"]
     assert foreign.digest(data) == arguments.digest(data) == vector["digest"]
+
+
+@dataclass
+class Debit:
+    amount: int
+
+
+def test_full_arguments_vectors():
+    form = QueryParams("from=a&to=b&to=z")
+    calls = [
+        identity_of({"order": "o1", "currency": "EUR"}, {"currency": "EUR"}),
+        identity_of({"entry": Debit(5)}, {}),
+        identity_of({"form": form}, {}),
+    ]
+    for call, vector in zip(calls, foreign.marked("vectors: full-arguments"), strict=True):
+        assert foreign.digest(vector.pop("arguments")) == vector["digest"]
+        assert call.full_arguments.wire() == vector
+
+
+SAME_CALL = foreign.marked("vectors: same-call")
+
+
+@pytest.mark.parametrize("vector", SAME_CALL["repeats"])
+def test_same_call_vectors(vector):
+    call, stored = (vector["arguments"], vector["defaults"]), SAME_CALL["stored"]
+    assert foreign.is_same_call(*call, stored) is vector["same"]
+    assert is_same_call(identity_of(*call), Digests.model_validate(stored)) is vector["same"]
+
+
+NAMED = st.dictionaries(
+    st.sampled_from("abc"), st.sampled_from([0, 1, True, None, [1]]), min_size=1
+)
+
+
+@given(NAMED, NAMED, NAMED, NAMED)
+def test_the_page_and_the_library_agree_on_the_same_call(first, defaults, repeat, new_defaults):
+    stored = stored_form(identity_of(first, defaults))
+    expected = foreign.is_same_call(repeat, new_defaults, stored.wire())
+    assert is_same_call(identity_of(repeat, new_defaults), stored) is expected
 
 
 @pytest.mark.parametrize("vector", foreign.marked("vectors: idempotency-key"))
@@ -111,6 +155,15 @@ def test_the_library_respects_a_claim_and_replays_its_result(refund):
     assert (refund.by_library(), refund.sent_by_library) == ({"id": "re_1"}, [])
 
 
+def test_the_library_replays_a_claim_that_has_no_full_arguments(refund):
+    caller = refund.caller()
+    assert "fullArguments" not in caller.claim(FULL_ARGUMENTS=None)["spec"]["attempt"]
+    caller.send("returned", RESULT='"re_1"')
+    assert refund.by_library() == "re_1"
+    refund.arguments["amount"] = 43
+    refund.assert_refused(kubeffect.ArgumentsMismatch, "Mismatch")
+
+
 def test_a_repeated_claim_and_a_stale_write_get_409(refund):
     caller = refund.caller()
     stale = caller.claim()["metadata"]["resourceVersion"]
@@ -141,7 +194,8 @@ def test_a_raised_report_blocks_the_library(refund):
 def test_a_late_note_leaves_the_doubt(refund):
     slow = refund.claimed(lease=-1)
     refund.caller(role="executor-2").send("mark-lapsed")
-    slow.send("late-note", REASON="NotExecuted", STATE="AMBIGUOUS", MESSAGE="no", DIGEST=None)
+    no_result = {"DIGEST": None, "FULL_ARGUMENTS": None}
+    slow.send("late-note", REASON="NotExecuted", STATE="AMBIGUOUS", MESSAGE="no", **no_result)
     assert refund.reasons() == ["Claimed", "LeaseLapsed", "NotExecuted"]
     refund.assert_refused(kubeffect.AmbiguousEffect, "OutcomeUnknown")
 

@@ -21,7 +21,9 @@ from kubeffect.api.base import Json, format_time
 MAX_DEPTH = 32
 MAX_STORED_BYTES = 8 * 1024
 SCALARS = frozenset({type(None), bool, int, float, str, Decimal})
+SEQUENCES, SETS = (list, tuple), (set, frozenset)
 _MAX_EXACT_INTEGER = 2**53
+_WORDS = {None: "null", True: "true", False: "false"}
 
 
 class Unusable(ValueError):
@@ -32,18 +34,19 @@ def plain(value: object, depth: int = 0) -> Any:
     """The same data in JSON's types, but that a number may be a `Decimal`."""
     if type(value) in SCALARS:
         return value
-    if isinstance(value, Enum):
-        value = value.value
-    if value is None or isinstance(value, str | int | float | Decimal):
-        return value
-    if isinstance(value, UUID | date | time):
-        return as_text(value)
-    if isinstance(value, bytes | bytearray):
-        return {"$bytes": value.hex()}
+    if type(value) is not dict and type(value) is not list:
+        if isinstance(value, Enum):
+            value = value.value
+        if value is None or isinstance(value, str | int | float | Decimal):
+            return value
+        if isinstance(value, UUID | date | time):
+            return as_text(value)
+        if isinstance(value, bytes | bytearray):
+            return {"$bytes": value.hex()}
     require_depth(depth)
-    if isinstance(value, list | tuple):
+    if isinstance(value, SEQUENCES):
         return [plain(item, depth + 1) for item in value]
-    if isinstance(value, set | frozenset):
+    if isinstance(value, SETS):
         return sorted((plain(item, depth + 1) for item in value), key=canonical)
     members = members_of(value)
     if members is None:
@@ -83,7 +86,7 @@ def all_values(mapping: Mapping[Any, object]) -> Mapping[Any, object]:
 
 
 def members_of(value: object) -> Mapping[Any, object] | None:
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return value
     if isinstance(value, BaseModel):
         return dict(iter(value))
@@ -123,12 +126,11 @@ def canonical(data: Any) -> str:
     if isinstance(data, str):
         return _quoted(data)
     if isinstance(data, dict):
-        members = [f"{_quoted(name)}:{canonical(data[name])}" for name in sorted(data)]
-        return "{" + ",".join(members) + "}"
+        return _object({name: canonical(member) for name, member in data.items()})
     if isinstance(data, list):
         return "[" + ",".join(map(canonical, data)) + "]"
     if data is None or isinstance(data, bool):
-        return json.dumps(data)
+        return _WORDS[data]
     if type(data) is int and 0 < abs(data) <= _MAX_EXACT_INTEGER:  # As below, but quicker.
         significant = (text := str(data)).rstrip("0")
         return f"{significant}e{len(text) - len(significant)}"
@@ -141,12 +143,21 @@ def canonical(data: Any) -> str:
     return f"{'-' * sign}{significant}e{power}" if significant else "0"
 
 
+def _object(texts: Mapping[str, str]) -> str:
+    return "{" + ",".join([f"{_quoted(name)}:{texts[name]}" for name in sorted(texts)]) + "}"
+
+
 def _decimal(number: int | float | Decimal) -> Decimal:
     return Decimal(float.__repr__(number) if isinstance(number, float) else number)
 
 
 def digest(arguments: Json) -> str:
-    return "sha256:" + hashlib.sha256(canonical(arguments).encode()).hexdigest()
+    return digest_of_members({name: canonical(value) for name, value in arguments.items()})
+
+
+def digest_of_members(texts: Mapping[str, str]) -> str:
+    """`digest`, given the canonical text of each argument."""
+    return "sha256:" + hashlib.sha256(_object(texts).encode()).hexdigest()
 
 
 def select(arguments: Json, paths: Iterable[str]) -> Json:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Annotated, Any, ForwardRef, Literal, Union, get_args, get_origin
@@ -31,24 +31,21 @@ class Declaration:
     @property
     def is_union(self) -> bool:
         """`Order | None` is none: it leaves no choice of class."""
-        return self._read()[0]
+        return self._reading[0]
 
     def counts_class(self, kind: type) -> bool:
         """It does unless the annotation leaves no choice, so such a class may be renamed."""
-        is_union, names = self._read()
+        is_union, names = self._reading
         return is_union or kind.__name__ not in names
 
-    def _read(self) -> tuple[bool, frozenset[str]]:
-        try:
-            return _read(self.annotation)
-        except TypeError:  # It holds something that cannot be hashed.
-            return _read.__wrapped__(self.annotation)
+    @cached_property
+    def _reading(self) -> tuple[bool, frozenset[str]]:
+        return _read(self.annotation)
 
 
 UNDECLARED = Declaration()
 
 
-@lru_cache(maxsize=1024)
 def _read(annotation: object) -> tuple[bool, frozenset[str]]:
     """Whether it holds a union, and the classes that it names.
 
@@ -61,11 +58,11 @@ def _read(annotation: object) -> tuple[bool, frozenset[str]]:
         return is_union, frozenset(re.findall(r"\w+", annotation))
     origin, members = get_origin(annotation), get_args(annotation)
     if origin is Annotated or origin is Literal:
-        return _read.__wrapped__(members[0] if origin is Annotated else None)
+        return _read(members[0] if origin is Annotated else None)
     named = origin or annotation
     names = frozenset([named.__name__] if isinstance(named, type) else [])
     is_union = origin in (Union, UnionType) and len(members) - (NoneType in members) > 1
-    for has_union, more in map(_read.__wrapped__, members):
+    for has_union, more in map(_read, members):
         is_union, names = is_union or has_union, names | more
     return is_union, names
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from kubeffect.core.arguments import (
     SCALARS,
+    SEQUENCES,
+    SETS,
     all_values,
     as_text,
     canonical,
@@ -57,10 +59,10 @@ def full(value: object, declaration: Declaration = UNDECLARED, depth: int = 0) -
     if kind in SCALARS:
         return value
     data: Any
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, SEQUENCES + SETS):
         require_depth(depth)
         data = [full(item, declaration, depth + 1) for item in value]
-        if isinstance(value, set | frozenset):
+        if isinstance(value, SETS):
             data.sort(key=canonical)
     elif isinstance(value, Mapping):
         require_depth(depth)
@@ -71,7 +73,7 @@ def full(value: object, declaration: Declaration = UNDECLARED, depth: int = 0) -
         return _record(kind, fields, declaration, depth)
     else:
         data = plain(value, depth)
-    if is_standard(kind):
+    if kind is dict or kind is list or is_standard(kind):
         return data
     is_named_tuple = isinstance(value, tuple) and hasattr(kind, "_fields")
     if declaration.counts_class(kind) if is_named_tuple else declaration.is_union:

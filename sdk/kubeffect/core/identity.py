@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import MAX_ARGUMENT_PATH_LENGTH, MAX_ARGUMENT_PATHS, FullArguments
-from kubeffect.core.arguments import SCALARS, digest
+from kubeffect.core.arguments import SCALARS, canonical, digest, digest_of_members
 from kubeffect.core.declarations import fields_of
 from kubeffect.core.full_values import CLASS, Fields
 
@@ -52,13 +52,16 @@ class Identity:
 
 def identify(given: Json, values: Fields) -> Identity:
     """`given` is the plain arguments that are not at their default."""
-    short, paths = digest(given), _paths(values)
-    # With nothing in `given` left out or flattened, the two digests are one.
-    is_all_given = len(given) == len(values) and all(type(v) in SCALARS for v in values.values())
-    if is_all_given and not paths:
-        return Identity(short, None, values)
-    whole = FullArguments(paths=paths, digest=short if is_all_given else digest(values))
-    return Identity(short, whole, values)
+    texts = {name: canonical(value) for name, value in values.items()}
+    # Most arguments read the same in both forms, and are written out once.
+    alike = {name for name, data in given.items() if data is values[name] or data == values[name]}
+    short = digest_of_members(
+        {name: texts[name] if name in alike else canonical(given[name]) for name in given}
+    )
+    paths = _paths(values)
+    if not paths and all(type(value) in SCALARS for value in values.values()):
+        return Identity(short, None, values)  # A second digest could add nothing.
+    return Identity(short, FullArguments(paths=paths, digest=digest_of_members(texts)), values)
 
 
 def is_same_call(call: Identity, recorded: Recorded) -> bool:
@@ -84,26 +87,23 @@ def is_same_call(call: Identity, recorded: Recorded) -> bool:
 
 
 def _paths(values: Fields) -> tuple[str, ...]:
-    """Outer names first. A model whose fields do not fit stays one leaf, with all that it holds."""
-    leaves = _declared(values, "")
+    """Not the names in `**kwargs`, nor a model's extras: those are data, and may be secret.
+
+    A model whose fields do not fit stays one leaf, with all that it holds.
+    """
+    leaves = {name: value for name, value in values.items() if name in values.declared}
     if not _fits(leaves):
         return EVERYTHING
     waiting = deque(path for path, value in leaves.items() if isinstance(value, Fields))
     while waiting:
         record = leaves[path := waiting.popleft()]
-        inner = _declared(record, f"{path}.")
+        inner = {f"{path}.{n}": record[n] for n in (*record.declared, CLASS) if n in record}
         has_plain_names = all(name.isidentifier() for name in record.declared)
         if inner and has_plain_names and _fits([*(leaves.keys() - {path}), *inner]):
             del leaves[path]
             leaves |= inner
             waiting += (each for each, value in inner.items() if isinstance(value, Fields))
     return tuple(sorted(leaves))
-
-
-def _declared(values: Fields, prefix: str) -> Json:
-    """Not the names in `**kwargs`, nor a model's extras: those are data, and may be secret."""
-    names = (*values.declared, CLASS) if prefix else values.declared
-    return {prefix + name: values[name] for name in names if name in values}
 
 
 def _fits(paths: Iterable[str]) -> bool:
