@@ -1,6 +1,9 @@
 # Finds an uploaded report by its checksum. The executor sends `sha256`, in base64, as the upload's
 # ChecksumSHA256. It sends it as metadata too, for servers that do not give checksums back.
 #
+# A retry writes the same content under the same key, so a window is safe here. Leave it out if an
+# upload starts other work, or if something moves or deletes the objects.
+#
 #   kubectl create secret generic reports --from-literal=id=... --from-literal=secret=...
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectPolicy

@@ -54,18 +54,25 @@ data:
         --max-time 30 --max-filesize 8M --output "$work/$pages.json" --write-out '%{http_code}' \
         "$API$next") || unknown "curl exited with $?"
       [ "$status" = 200 ] || unknown "the server answered with status $status"
-      next=$(jq -er 'select(.data | type == "array") | .next // ""' "$work/$pages.json") \
-        || unknown "the reply is not a list of refunds"
+      # This API ends a listing with "next": null. A reply that does not say so may be a part.
+      next=$(jq -er 'select((.data | type == "array") and has("next")) | .next // ""' \
+        "$work/$pages.json") || unknown "the reply is not a list of refunds"
     done
 
     jq -cs --slurpfile binding "$KUBEFFECT_BINDING" '
+      def plain: tojson | ascii_downcase | gsub("[^a-z0-9]"; "");
       $binding[0] as $b
       | [.[].data[]] as $all
       | ($all | map(select(.key == $b.idempotencyKey))) as $ours
       | {attemptId: $b.attemptId,
          evidence: "pages=\(length) records=\($all | length) selected=\($ours | length)"}
-      + if $ours == [] then {observed: "absent"} + ({finalityRef: .[0].rejection | strings} // {})
+      + if $ours == [] and any($all[]; plain | contains($b.idempotencyKey | plain))
+        then {observed: "unknown"}  # It may be ours, in another spelling.
+        elif $ours == [] then {observed: "absent"}
+          + ({finalityRef: .[0].rejection | strings} // {})
+          + ({finalityFor: .[0].rejected_key | strings} // {})
         elif any($ours[]; .status == "pending") then {observed: "unknown"}
         elif ($ours | map(.amount)) == [$b.arguments.amount]
-        then {observed: "present", result: {id: $ours[0].id}}
+        then {observed: "present"}
+          + if env.KUBEFFECT_STORE_RESULT == "false" then {} else {result: {id: $ours[0].id}} end
         else {observed: "conflicting"} end' "$work"/*.json > "$KUBEFFECT_OUTPUT"

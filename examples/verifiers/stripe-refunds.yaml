@@ -4,6 +4,9 @@
 # The executor sends the attempt's idempotency key twice: as the Idempotency-Key, and as
 # metadata[kubeffect], where a listing shows it.
 #
+# There is no absenceIsFinalAfter. After a 500, Stripe may still complete the request later, and
+# gives no time limit for that. So a refund that is not found waits for a person.
+#
 #   kubectl create secret generic stripe --from-literal=read-key=rk_...   # may only read refunds
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectPolicy
@@ -20,7 +23,6 @@ metadata:
   name: stripe-refunds
 spec:
   strength: IndependentSystem
-  absenceIsFinalAfter: 1h
   http:
     url: "https://api.stripe.com/v1/refunds?payment_intent={payment_intent}&limit=100"
     headers:

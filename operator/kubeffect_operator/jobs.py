@@ -15,7 +15,7 @@ from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.checks import new_check
 from kubeffect.core.evidence import binding
 from kubeffect.kube.client import MERGE_PATCH, ApiError, Client, path_of
-from kubeffect_operator.pods import LABELS, pod_template, state_of
+from kubeffect_operator.pods import LABELS, pod_template, shows_unwanted_result, state_of
 
 ROOT = "/apis/batch/v1"
 EFFECT_ANNOTATION = f"{GROUP}/effect"
@@ -46,7 +46,7 @@ def manifest(
     effect: Effect, policy: EffectPolicy, verifier: EffectVerifier, image: str, now: datetime
 ) -> Json:
     meta, check = effect.metadata, new_check(effect, policy, verifier, next_name(effect), now)
-    template = pod_template(verifier, binding(effect), image)
+    template = pod_template(verifier, binding(effect), image, store_result=policy.spec.store_result)
     template["metadata"]["annotations"][EFFECT_ANNOTATION] = meta.name
     return {
         "metadata": {
@@ -107,17 +107,19 @@ def condition(job: Json, *kinds: str) -> Json | None:
 
 def retire(client: Client, job: Json, now: datetime) -> bool:
     """Only once its verdict is stored. False while its pod has yet to stop."""
-    if _may_be_running(client, job, now):
+    pods = pods_of(client, job)
+    if _may_be_running(job, pods, now):
         if job["spec"].get("activeDeadlineSeconds") != 1:
             _patch(client, job, {"spec": {"activeDeadlineSeconds": 1}})
         return False
-    # It stays a while, for its logs.
-    spec = {"ttlSecondsAfterFinished": _KEPT_SECONDS}
+    # It stays a while, for its logs, unless its pod shows what the policy does not want kept.
+    is_leaking = any(map(shows_unwanted_result, pods))
+    spec = {"ttlSecondsAfterFinished": 0 if is_leaking else _KEPT_SECONDS}
     _patch(client, job, {"metadata": {"labels": {_OPEN_LABEL: None}}, "spec": spec})
     return True
 
 
-def _may_be_running(client: Client, job: Json, now: datetime) -> bool:
+def _may_be_running(job: Json, pods: list[Json], now: datetime) -> bool:
     if condition(job, "Complete", "Failed"):
         return False
     if stopping := condition(job, "FailureTarget"):
@@ -125,7 +127,6 @@ def _may_be_running(client: Client, job: Json, now: datetime) -> bool:
         since = datetime.fromisoformat(stopping["lastTransitionTime"])
         if now > since + timedelta(seconds=_BACKSTOP_SECONDS):
             return False
-    pods = pods_of(client, job)
     return not pods or any("terminated" not in state_of(pod) for pod in pods)
 
 

@@ -7,10 +7,11 @@ from kubeffect.api.observation import (
     BINDING_VARIABLE,
     DEFAULT_OUTPUT,
     OUTPUT_VARIABLE,
+    STORE_RESULT_VARIABLE,
     VERIFIER_VARIABLE,
     Binding,
 )
-from kubeffect.api.verifier import EffectVerifier, SecretKeyRef, VerifierSpec
+from kubeffect.api.verifier import Criteria, EffectVerifier, SecretKeyRef, VerifierSpec
 from kubeffect.api.verifier_kinds import VOLUME_VARIABLE, PodSource, Volume
 from kubeffect.api.verifier_parts import secret_references
 
@@ -20,13 +21,16 @@ CONTAINER = "verifier"
 _INPUTS = "/var/run/kubeffect"
 _VOLUME = "/var/run/kubeffect-volume"
 _USER = 65532
+_NO_RESULT = {"name": STORE_RESULT_VARIABLE, "value": "false"}
 
 
-def pod_template(verifier: EffectVerifier, binding: Binding, image: str) -> Json:
+def pod_template(
+    verifier: EffectVerifier, binding: Binding, image: str, *, store_result: bool = True
+) -> Json:
     """A Job's `spec.template`."""
     # Users' text travels in files, because the kubelet expands $(NAME) in env and args.
-    inputs = {"binding": binding.wire(), "verifier": verifier.spec.wire()}
-    spec = verifier.spec
+    spec = verifier.spec if store_result else _without_result(verifier.spec)
+    inputs = {"binding": binding.wire(), "verifier": spec.wire()}
     user = (spec.pod and spec.pod.run_as_user) or _USER
     files = [
         {
@@ -52,7 +56,7 @@ def pod_template(verifier: EffectVerifier, binding: Binding, image: str) -> Json
                 "runAsGroup": user,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [_container(spec, image)],
+            "containers": [_container(spec, image, store_result)],
             "volumes": [
                 {"name": "inputs", "downwardAPI": {"items": files}},
                 # In memory, because a client's private key passes through it.
@@ -73,6 +77,19 @@ def has_ended(pod: Json) -> bool:
     """A kubelet shows the container's end about a second before the pod's phase follows."""
     phase = pod.get("status", {}).get("phase", "Pending")
     return "terminated" in state_of(pod) or phase not in ("Pending", "Running")
+
+
+def shows_unwanted_result(pod: Json) -> bool:
+    """Whether a program that was told to give no result gave one. Its answer may be cut short."""
+    was_told = any(_NO_RESULT in each.get("env", ()) for each in pod["spec"]["containers"])
+    message = state_of(pod).get("terminated", {}).get("message", "")
+    return was_told and ('"result"' in message or message.lstrip()[:1] not in ("", "{"))
+
+
+def _without_result(spec: VerifierSpec) -> VerifierSpec:
+    """A built-in kind then makes no result, so there is none to leak."""
+    sources = {kind: source for kind, source in spec if isinstance(source, Criteria)}
+    return spec.but(**{kind: source.but(result=None) for kind, source in sources.items()})
 
 
 def _credentials(spec: VerifierSpec) -> Json:
@@ -117,7 +134,7 @@ def _own_program(pod: PodSource) -> Json:
     return pod.model_dump(mode="json", include=fields, exclude_none=True)
 
 
-def _container(spec: VerifierSpec, image: str) -> Json:
+def _container(spec: VerifierSpec, image: str, store_result: bool) -> Json:
     program = _own_program(spec.pod) if spec.pod else _built_in_program(spec, image)
     return {
         "name": CONTAINER,
@@ -127,6 +144,7 @@ def _container(spec: VerifierSpec, image: str) -> Json:
             {"name": BINDING_VARIABLE, "value": f"{_INPUTS}/binding.json"},
             {"name": VERIFIER_VARIABLE, "value": f"{_INPUTS}/verifier.json"},
             {"name": OUTPUT_VARIABLE, "value": DEFAULT_OUTPUT},
+            *([] if store_result else [_NO_RESULT]),
             *program["env"],
         ],
         "volumeMounts": [

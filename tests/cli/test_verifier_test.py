@@ -18,6 +18,7 @@ from tests.docs.pages import blocks, read, section
 from tests.support.postgres import PASSWORD
 from tests.support.s3 import READER, SECRET_KEY
 from tests.support.space import Space
+from tests.verifiers.harness import Provider, page
 
 PAGE = read("docs/effectverifier.md")
 KEY, TOKEN = "refund:req_1", 'hunter2"token'
@@ -180,13 +181,48 @@ def test_the_s3_kind_shows_its_objects(try_out, s3, monkeypatch):
     assert "    match: true\nObserved: present" in try_out(*flags, s3=source).output
 
 
-def test_the_manuals_python_verifier_answers(try_out, provider):
-    provider.send("pay_1", amount=4200)
+def test_it_shows_why_finding_nothing_settles_nothing(try_out, provider):
+    provider.send("pay_1", amount=4200, reference="REFUND req-1")
+    respelled = try_out(*GIVEN, http=http(provider, select="record.reference == key"))
+    partial = try_out(*GIVEN, http=http(provider, select="false", complete="status == 201"))
+    refusal = {"select": "false", "finalityRef": "'no_1'", "finalityFor": "'another'"}
+    anothers = try_out(*GIVEN, http=http(provider, complete="false", **refusal))
+
+    assert 'Not selected, but resembles the call: {"amount": 4200' in respelled.output
+    assert "not known to be whole: complete is false" in partial.output
+    assert "Not final: The provider's refusal does not name this attempt" in anothers.output
+    for done in (respelled, partial, anothers):
+        assert (done.exit_code, "would stay AMBIGUOUS" in done.output) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("carried", "state"),
+    [("null", "become FAILED"), ("'idem'", "become FAILED"), ("'other'", "stay AMBIGUOUS")],
+)
+def test_a_binding_stands_for_a_first_attempt(try_out, provider, tmp_path, carried, state):
+    binding = {"action": "a", "key": KEY, "attemptId": "1", "idempotencyKey": "idem"}
+    (tmp_path / "binding").write_text(json.dumps(binding | {"arguments": ARGUMENTS}))
+    source = http(provider, finalityRef="'no_1'", finalityFor=carried)
+    done = try_out(*GIVEN, http=source, about=("--binding", str(tmp_path / "binding")))
+    assert f"would {state}" in done.output
+
+
+@pytest.fixture
+def api():
+    api = Provider([page({"id": "re_1", "amount": 4200}, has_more=False)])
+    yield api
+    api.stop()
+
+
+@pytest.mark.parametrize(("stores", "result"), [("true", {"id": "re_1"}), ("false", None)])
+def test_the_manuals_python_verifier_answers(try_out, api, stores, result):
     (program,) = blocks(section(PAGE, "Write a verifier in Python"), "python")
-    pod = {"image": "x", "env": [{"name": "PAYMENTS_URL", "value": provider.url}]}
-    done = try_out("--", sys.executable, "-c", program, pod=pod)
+    pod = {"image": "x", "env": [{"name": "PAYMENTS_URL", "value": api.url}]}
+    done = try_out(
+        "--", "env", f"KUBEFFECT_STORE_RESULT={stores}", sys.executable, "-c", program, pod=pod
+    )
     answer = json.loads(done.output.partition("Answer: ")[2].splitlines()[0])
-    assert (answer["observed"], answer["result"]) == ("present", {"id": "re_1"})
+    assert (answer["observed"], answer.get("result")) == ("present", result)
     assert "would become COMMITTED" in done.output
 
 

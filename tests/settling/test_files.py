@@ -104,3 +104,32 @@ def test_a_file_beyond_the_limits_is_refused():
         read(HEADER + many)
     with pytest.raises(files.Unreadable, match="larger than 32 MiB"):
         read(b" " * (files.MAX_BYTES + 1))
+
+
+@pytest.mark.parametrize(
+    ("more", "why"),
+    [
+        ('shop,d,d,1,failed,"\nshop,e,e,1,committed,"\n', "line 5 runs on over line 6"),
+        ('shop,d,d,1,failed,"No\nshop,e,e,1,comitted,x\nshop,f,f,1,,27"\n', "over line 6"),
+        ('shop,d,d,1,,"\nshop,e,e,,committed\nshop,f,f,1,,"\n', "over line 6"),
+        ("outcome,name,attempt,reason\nfailed,d,1,x\n", "line 5 is a second header"),
+    ],
+)
+def test_a_row_is_never_swallowed_or_passed_over(more, why):
+    with pytest.raises(files.Unreadable, match=why):
+        read(PLAIN + more)
+
+
+def test_a_reason_may_take_several_lines():
+    reason = "Looked in:\nthe bank, the mail, the log, the shop, the rest\nfailed"
+
+    assert read(f'{HEADER}shop,a,a,1,failed,"{reason}"\n').rows[0].word.reason == reason
+
+
+@pytest.mark.parametrize(
+    "result", ["12345678901234567.89", '{"a":[0.10,1e-400,1234567890123456789012]}']
+)
+def test_a_result_in_json_lines_keeps_its_digits(result):
+    line = f'{{"key": "a", "attempt": 1, "outcome": "committed", "result": {result}}}'
+
+    assert read(line, reason="seen").rows[0].word.result == result

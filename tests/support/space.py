@@ -121,7 +121,8 @@ class Space:
             result: record
             finalityRef: body.rejection
         """)
-        spec = {"strength": "IndependentSystem", "http": source | (http or {}), **spec}
+        fields = {k: v for k, v in (source | (http or {})).items() if v is not None}
+        spec = {"strength": "IndependentSystem", "http": fields, **spec}
         return self.apply("EffectVerifier", name, spec)
 
     def effect(self, key):

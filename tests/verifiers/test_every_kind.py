@@ -55,11 +55,15 @@ CASES = {
     "present": Case([[OTHER, refund()]], "present", "records=2 selected=1", carries=RESULT),
     "absent": Case([[OTHER]], "absent", "selected=0"),
     "absent for good": Case(
-        [[]],
+        [[OTHER]],
         "absent",
-        "records=0",
+        "selected=0",
         criteria={"finalityRef": "'rejected-' + args.payment_id"},
         carries={"finalityRef": "rejected-txn_1"},
+    ),
+    "respelled": Case([[OTHER], [refund(key="'IDEM 1")]], "unknown", "selected=0"),
+    "key in another field": Case(
+        [[refund(key="x", status="see idem-1.")]], "unknown", "selected=0"
     ),
     "duplicate": Case([[refund()], [refund(id="re_2")]], "conflicting", "selected=2"),
     "wrong value": Case([[refund(amount=50)]], "conflicting", "matching=0", {"pod": "selected=1"}),

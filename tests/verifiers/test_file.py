@@ -71,3 +71,56 @@ def test_a_value_cannot_lead_out_of_the_volume(volume):
 
     for value in ("../outside", str(outside)):
         assert "out of the volume" in seen(file_spec("{name}"), arguments={"name": value})
+
+
+BY_PAYMENT = {"select": "record.payment == args.payment_id", "pending": None, "result": None}
+IF_ANY = "has(record.payment) && record.payment == args.payment_id"
+
+
+@pytest.mark.parametrize(
+    ("form", "content", "why"),
+    [
+        ("CSV", "Report is not ready yet\n", "not a header with the column amount"),
+        ("CSV", "<html><body>Session expired</body></html>", "not a header"),
+        ("CSV", "txn_1,5000\n", "not a header"),
+        ("CSV", "txn_0,1\ntxn_1,5000\n", "not a header"),
+        ("CSV", "Payment,amount\ntxn_1,5000\n", "not a header with the column payment"),
+        ("CSV", 'payment,amount,memo\ntxn_0,1,"\ntxn_1,5000,"\n', "quote on line 2 runs on"),
+        ("CSV", 'memo,payment,amount\n"a,x,1\nb,txn_1,5000\n27",y,1\n', "quote on line 2"),
+        ("CSV", 'payment,amount,"memo\ntxn_1,5000,x"\n', "quote on line 1"),
+        ("CSV", "payment,amount\ntxn_0,1\namount,payment\n5000,txn_1\n", "line 3 is a second"),
+        ("CSV", "payment,amount\n\ufeffAmount,Payment\n5000,txn_1\n", "line 2 is a second"),
+        ("CSV", "payment,amount\ntxn_0,1\n\ufefftxn_1,5000\n", "resembles"),
+        ("CSV", 'payment,amount\n="txn_1",5000\n', "resembles"),
+        ("JSONLines", "", "empty"),
+        ("JSONLines", "\ufeff\r\n", "empty"),
+        ("JSONLines", '{"error": "not ready"}\n', "no record in the file has payment"),
+        ("JSONLines", '{"payment": "txn_0"}\nnot ready\n', "line 2: "),
+    ],
+)
+def test_a_file_that_is_not_what_it_seems_is_unknown(volume, form, content, why):
+    (volume / "refunds").write_text(content)
+
+    outcome = seen(file_spec(form=form, **BY_PAYMENT | {"select": IF_ANY}))
+
+    assert outcome.startswith("unknown")
+    assert why in outcome
+
+
+@pytest.mark.parametrize(
+    ("content", "fields", "expected"),
+    [
+        ("payment,amount\n", {}, "absent"),
+        ('payment,amount,memo\ntxn_0,1,"Dear Ann,\nthanks"\n', {}, "absent"),
+        ("payment,amount\ntxn_0,1\npayment,amount\ntxn_1,5000\n", {}, "present"),
+        ("Ref no.,amount\n", {"select": "record['Ref no.'] == key"}, "absent"),
+        ("Ref,amount\n", {"select": "record['Ref no.'] == key"}, "unknown"),
+        ("id\n", {"records": "body.map(r, {'payment': r.id, 'amount': 1})"}, "absent"),
+        ("Wait\n", {"records": "body.map(r, {'payment': r.id, 'amount': 1})"}, "unknown"),
+        ("Wait\n", {"select": None, "match": "true"}, "unknown"),
+    ],
+)
+def test_a_header_is_known_by_the_columns_that_are_used(volume, content, fields, expected):
+    (volume / "refunds").write_text(content)
+
+    assert seen(file_spec(form="CSV", **BY_PAYMENT | fields)).startswith(expected)

@@ -1,10 +1,14 @@
 """What is particular to the `kubernetes` and `s3` kinds."""
 
+from contextlib import closing
+
 import pytest
 
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect_verifiers import s3_source
 from tests.support.s3 import READER, SECRET_KEY
+from tests.support.space import Space
+from tests.support.waiting import eventually
 from tests.verifiers.harness import BINDING, Reply, _Handler, run_here
 from tests.verifiers.kinds import kubernetes_spec, s3_spec
 
@@ -108,3 +112,35 @@ def test_with_no_endpoint_the_address_is_amazons(name, url):
     spec = VerifierSpec.model_validate(s3_spec(None, name, key="a", region="eu-west-1"))
 
     assert s3_source.bucket_url(spec.s3) == url
+
+
+@pytest.mark.parametrize("stored", ["=?UTF-8?B?Y2Fmw6k=?=", "=?UTF-8?Q?caf=C3=83=C2=A9?="])
+def test_metadata_that_s3_encoded_is_decoded(bucket, answer_head, stored):
+    server = answer_head(200, {"X-Amz-Meta-Order": stored})
+    fields = ANY | {"select": "record.metadata.order == args.id"}
+
+    assert seen(s3_spec(server.url, bucket, key="a", **fields), "café").startswith("present")
+
+
+@pytest.mark.parametrize("which", [{"name": "a"}, {"labels": {"a": "b"}}])
+def test_nothing_is_absent_from_a_namespace_that_does_not_exist(readable, monkeypatch, which):
+    monkeypatch.setenv("KUBECONFIG", str(readable.kubeconfig(None)))
+    spec = kubernetes_spec(**ANY, namespace="{id}", **which)
+
+    assert seen(spec, readable.name).startswith("absent")
+    assert seen(spec, "no-such-one").startswith("unknown: the namespace does not exist")
+
+
+def test_a_role_binding_shows_that_its_namespace_exists(readable, cluster, tmp_path, monkeypatch):
+    with closing(Space(cluster, tmp_path)) as home:
+        monkeypatch.setenv("KUBECONFIG", str(home.kubeconfig("nobody")))
+        spec = kubernetes_spec(**ANY, namespace="{id}", name="a")
+        account = f"--serviceaccount={home.name}:nobody"
+
+        readable.kubectl("create", "rolebinding", home.name, "--role=read", account)
+        eventually(lambda: seen(spec, readable.name).startswith("absent"))
+
+        home.kubectl("create", "clusterrole", home.name, "--verb=get", "--resource=configmaps")
+        role = f"--clusterrole={home.name}"
+        home.kubectl("create", "clusterrolebinding", home.name, role, account)
+        eventually(lambda: "the namespace may not exist" in seen(spec, "no-such-one"))

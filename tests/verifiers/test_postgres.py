@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -197,3 +198,30 @@ def test_an_id_that_the_server_has_forgotten_is_unknown(postgres, fate):
 
     # initdb froze every database, so the first ids are already forgotten.
     assert_unknown(fate(f"3/{run}"), "too old")
+
+
+@pytest.mark.parametrize("source", ["{table}", "{table}_rows()"])
+def test_a_row_is_found_while_its_table_is_rewritten(ask, postgres, source):
+    table = postgres.table("amount int")
+    postgres.execute(f"INSERT INTO {table} VALUES (5000)")
+    postgres.execute(
+        f"CREATE FUNCTION {table}_rows() RETURNS SETOF bigint STABLE LANGUAGE plpgsql "
+        f"AS 'BEGIN RETURN QUERY SELECT amount::bigint FROM {table}; END'"
+    )
+    spec = postgres_spec(f"SELECT * FROM {source.format(table=table)}", **ANY)
+    waiting = f"SELECT 1 FROM pg_locks WHERE relation = '{table}'::regclass AND NOT granted"
+    with ThreadPoolExecutor(1) as pool, postgres.connect() as migration:
+        migration.execute(f"ALTER TABLE {table} ALTER amount TYPE bigint")
+        answer = pool.submit(ask, spec)
+        eventually(lambda: postgres.execute(waiting))
+
+    assert answer.result()["observed"] == "present"
+
+
+@pytest.mark.parametrize("column", ["uuid", "char(36)"])
+def test_a_key_that_its_column_respells_is_not_absent(ask, postgres, column):
+    table, key = postgres.table(f"key {column}"), "b8c7c08a88114059b0f71a5b3f20ee66"
+    postgres.execute(f"INSERT INTO {table} VALUES ('{key}')")
+    spec = postgres_spec(f"TABLE {table}", **ANY | {"select": "record.key == idempotencyKey"})
+
+    assert_unknown(ask(spec, idempotency_key=key), "resembles")

@@ -12,6 +12,7 @@ import yaml
 
 import kubeffect
 from kubeffect.integrations.psycopg import transaction
+from tests.operator.shop import Shop
 from tests.support.cut import Cut
 from tests.support.s3 import READER, SECRET_KEY
 from tests.support.waiting import eventually
@@ -129,7 +130,7 @@ def test_a_verifier_in_shell_settles_a_refund(served, serve):
     apply(served, secret("pay", token=TOKEN), *documents.values())
 
     def act(key):
-        api.replies.append(page(refund(key=key)))
+        api.replies.append(page(refund(key=key), next=None))
 
     doubt = Doubt(served, "pay.refund", act, payment_id="$(TOKEN)", amount=5000)
 
@@ -222,3 +223,82 @@ def test_a_commit_that_never_arrived_is_run_again_once_the_server_has_aborted(se
     assert transfer.rows() == 0
     transfer.call()
     assert transfer.rows() == 1
+
+
+def test_a_refund_that_stripe_does_not_list_waits_for_a_person():
+    assert "absenceIsFinalAfter" not in example("stripe-refunds")["EffectVerifier"]["spec"]
+
+
+def test_a_verifier_with_no_complete_says_what_to_add_and_only_confirms(served, provider):
+    shop = Shop(served, provider)
+    shop.verifier(http={"complete": None}, absenceIsFinalAfter="1s")
+    paid, unsent = shop.doubt(), shop.doubt(acted=False)
+
+    def ready():
+        verifier = served.admin.request("GET", served.path("effectverifiers", shop.name))
+        conditions = verifier["status"].get("conditions", ())
+        return [c["status"] for c in conditions if "Add complete" in c["message"]]
+
+    assert eventually(ready) == ["True"]
+    requests = {key: served.ask(key) for key in (paid, unsent)}
+    assert [served.answer(*each)["reason"] for each in requests.items()] == ["Present", "Unknown"]
+    shop.assert_refused(unsent)
+
+
+@pytest.mark.parametrize("first_error", [TimeoutError(), kubeffect.NotExecuted("declined")])
+def test_a_refusal_frees_only_the_attempt_that_it_names(served, provider, first_error):
+    shop, attempts = Shop(served, provider), []
+    shop.verifier(http={"finalityRef": "body.rejection.id", "finalityFor": "body.rejection.of"})
+    key = shop.key()
+    provider.hidden.add(key)
+
+    def send_and_raise(error):
+        def send():
+            attempts.append(kubeffect.current().id)
+            provider.send(key, amount=5)
+            raise error
+
+        with pytest.raises(type(error)):
+            shop.call(key, send)
+
+    send_and_raise(first_error)
+    provider.rejections[key] = {"id": "no_1", "of": attempts[0]}
+    if isinstance(first_error, TimeoutError):
+        assert served.reconcile(key)["reason"] == "FinallyAbsent"
+    send_and_raise(TimeoutError())
+
+    assert served.reconcile(key)["verdict"] == "indeterminate"
+    shop.assert_refused(key)
+    assert provider.count(key) == 2
+
+    provider.rejections[key] = {"id": "no_2", "of": attempts[1]}
+    assert served.reconcile(key)["reason"] == "FinallyAbsent"
+
+
+def shown_by_pods(space):
+    return space.kubectl("get", "pods,jobs,effects", "-o", "json").stdout
+
+
+def test_a_result_that_is_not_stored_never_leaves_a_built_in_verifier(served, provider):
+    shop = Shop(served, provider)
+    shop.verifier(http={"result": "'minted-' + record.id"})
+    shop.policy(storeResult=False)
+    key = shop.doubt()
+
+    assert served.reconcile(key)["verdict"] == "confirmed"
+    assert shop.jobs(key)
+    assert "minted-re_1" not in shown_by_pods(served)
+
+
+def test_a_pod_that_shows_a_result_against_the_policy_is_deleted(served, provider):
+    shop = Shop(served, provider)
+    answer = '{attemptId, observed: "present", result: ("minted-" + env.KUBEFFECT_STORE_RESULT)}'
+    script = f"jq -c '{answer}' $KUBEFFECT_BINDING > $KUBEFFECT_OUTPUT"
+    env = [{"name": "PATH", "value": shell_path()}]
+    pod = {"image": "jq", "command": ["sh", "-c", script], "env": env}
+    served.apply("EffectVerifier", shop.name, {"strength": "IndependentSystem", "pod": pod})
+    shop.policy(storeResult=False)
+    key = shop.doubt()
+
+    assert served.reconcile(key)["verdict"] == "confirmed"
+    eventually(lambda: not shop.jobs(key) and "minted-false" not in shown_by_pods(served))

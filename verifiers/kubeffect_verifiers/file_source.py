@@ -1,8 +1,6 @@
 """The `file` kind: records in a JSON, JSON Lines or CSV file on a volume."""
 
 import codecs
-import csv
-import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,10 +10,11 @@ from pydantic import JsonValue
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier_kinds import VOLUME_VARIABLE, FileSource
 from kubeffect.core.judge import Page, ReadError
-from kubeffect.core.verifiers.expressions import expression
+from kubeffect.core.verifiers.expressions import VARIABLES, expression, optional_expression
 from kubeffect.core.verifiers.faults import has_dot_segment
 from kubeffect.core.verifiers.templates import fill
 from kubeffect_verifiers.documents import MAX_BYTES, gather, parse_json
+from kubeffect_verifiers.tables import read_table
 
 
 def pages(source: FileSource, binding: Binding) -> Iterator[Page]:
@@ -27,11 +26,14 @@ def pages(source: FileSource, binding: Binding) -> Iterator[Page]:
     if data is None:
         yield Page([])
         return
-    body = _parse(_decode(data), source)
+    text = _decode(data)
+    table = read_table(text, source.delimiter) if source.format == "CSV" else None
+    body = table.rows if table else _parse(text, source)
     records = program.evaluate({**binding.variables(), "body": body})
     if not isinstance(records, list):
         raise program.error("must give a list")
-    yield Page(records, body)
+    doubt = table.doubt(_columns_used(source)) if table else _other_content(text, records, source)
+    yield Page(records, body, partial=doubt, text=text)
 
 
 def _locate(relative: str) -> Path:
@@ -68,29 +70,40 @@ def _decode(data: bytes) -> str:
 
 
 def _parse(text: str, source: FileSource) -> JsonValue:
-    if source.format == "CSV":
-        return _table(text, source.delimiter)
     if source.format == "JSONLines":
-        return [parse_json(line) for line in text.encode().splitlines() if line.strip()]
+        return [
+            _line(n, line) for n, line in enumerate(text.encode().splitlines(), 1) if line.strip()
+        ]
     return parse_json(text.encode())
 
 
-def _table(text: str, delimiter: str) -> JsonValue:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    # A key with padding around it would not be selected, and so would read as absent.
-    rows = filter(any, ([cell.strip() for cell in row] for row in reader))
-    records: list[JsonValue] = []
+def _line(number: int, line: bytes) -> JsonValue:
     try:
-        columns = next(rows, [])
-        if len(columns) == 1 and set(columns[0]) & set(",;\t|"):
-            raise ReadError("the file's columns are separated by something else: set delimiter")
-        if not columns or len(set(columns)) != len(columns):
-            raise ReadError("the file's first row must give each column a name of its own")
-        for row in rows:
-            if len(row) != len(columns):
-                raise ReadError(f"line {reader.line_num} does not have {len(columns)} columns")
-            records.append(dict(zip(columns, row, strict=True)))
-    except csv.Error:
-        raise ReadError(f"line {reader.line_num} is not valid CSV") from None
-    return records
+        return parse_json(line)
+    except ReadError as error:
+        raise ReadError(f"line {number}: {error}") from None
+
+
+def _other_content(text: str, records: list[JsonValue], source: FileSource) -> str | None:
+    """A failed download can be valid JSON Lines: no lines at all, or one that is a notice."""
+    if not text.strip():
+        return "the file is empty, as it would be after a failed download"
+    selecting, matching = (_members(source, field) for field in ("select", "match"))
+    shapes = (set(record) for record in records if isinstance(record, dict))
+    if records and selecting and not any(s & selecting or set() < matching <= s for s in shapes):
+        return f"no record in the file has {' or '.join(sorted(selecting))}, which select reads"
+    return None
+
+
+def _columns_used(source: FileSource) -> set[str]:
+    fields = {name: text for name, text in source.wire().items() if name in VARIABLES}
+    programs = [expression(name, text) for name, text in fields.items()]
+    used = {name for program in programs for name in program.members_named_of_items("body")}
+    if "{" in source.records:  # It makes records of its own, which are not rows.
+        return used
+    return used.union(*(program.members_named("record") for program in programs))
+
+
+def _members(source: FileSource, field: str) -> set[str]:
+    program = optional_expression(field, getattr(source, field))
+    return program.members_named("record") if program else set()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 import httpx
+from pydantic import JsonValue
 
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier_kinds import KubernetesSource
@@ -40,10 +41,55 @@ def pages(
     headers = [*cluster.impersonation, *([("Authorization", token)] if token else [])]
     # Neither read names a resourceVersion, so neither may be served from a stale cache.
     with client_for(cluster.tls, headers) as client:
-        if name:
-            yield _object(client, url, name)
-        else:
-            yield from _listing(client, url, source, binding)
+        read = [_object(client, url, name)] if name else _listing(client, url, source, binding)
+        is_empty = True
+        for page in read:
+            is_empty = is_empty and not page.records
+            yield page
+        # A namespace that does not exist answers just as an empty one does.
+        if is_empty and not source.cluster_scoped:
+            _require_namespace(client, cluster, source, namespace, name)
+
+
+def _require_namespace(
+    client: httpx.Client,
+    cluster: config.Config,
+    source: KubernetesSource,
+    namespace: str,
+    name: str | None,
+) -> None:
+    server = cluster.server.rstrip("/")
+    url = httpx.URL(server + path_of("/api/v1", None, "namespaces", namespace))
+    reply = fetch(client, url, None, {403, 404})
+    match reply.status, reply.body:
+        case 200, {"status": {"phase": "Active"}}:
+            return
+        case 403, _:
+            # The verifier's own pod shows that a namespace exists, and so does a RoleBinding.
+            if namespace == cluster.namespace or not _reads_anywhere(client, server, source, name):
+                return
+            raise ReadError(
+                "nothing was found, and the namespace may not exist: let the service account "
+                "get namespaces"
+            )
+    raise ReadError("the namespace does not exist, or is being deleted: check namespace")
+
+
+def _reads_anywhere(
+    client: httpx.Client, server: str, source: KubernetesSource, name: str | None
+) -> bool:
+    """Any account may ask this about itself, and nothing is stored."""
+    read: JsonValue = {
+        "verb": "get" if name else "list",
+        "group": source.api_version.rpartition("/")[0],
+        "resource": source.resource,
+        "name": name or "",
+    }
+    url = httpx.URL(f"{server}/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
+    match fetch(client, url, {"spec": {"resourceAttributes": read}}, ()).body:
+        case {"status": {"allowed": False}}:
+            return False
+    return True
 
 
 def _object(client: httpx.Client, url: httpx.URL, name: str) -> Page:

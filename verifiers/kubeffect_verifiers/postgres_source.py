@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from pydantic import JsonValue
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import Criteria, Tls
 from kubeffect.api.verifier_kinds import PostgresSource, Transaction
+from kubeffect.core.cel.program import CelError
 from kubeffect.core.judge import Page, ReadError
 from kubeffect.core.verifiers.expressions import optional_expression
 from kubeffect.core.verifiers.templates import fill
@@ -65,6 +66,10 @@ def pages(source: PostgresSource, binding: Binding, timeout: timedelta) -> Itera
                 page = _fate(cursor, source.transaction, binding)
             else:
                 page = _rows(cursor, source, binding)
+                # A function takes its locks after the statement's snapshot. Now they are held.
+                with suppress(CelError):  # The judge reports it.
+                    if not _selects_any(source, binding, page):
+                        page = _rows(cursor, source, binding)
     except psycopg.Error as error:
         raise ReadError(f"the read failed with {_cause(error)}") from None
     yield page
@@ -82,7 +87,8 @@ def _read_only(source: PostgresSource, timeout: timedelta) -> Iterator[Cursor]:
     # Closed, and never committed.
     with closing(connection):
         connection.read_only = True
-        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        # To a snapshot from before an ALTER TABLE or a TRUNCATE committed, the table is empty.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         cursor = psycopg.RawCursor(connection)
         cursor.execute(_SETTINGS, [f"{timeout.total_seconds():.0f}s"])
         yield cursor

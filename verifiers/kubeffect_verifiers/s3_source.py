@@ -2,6 +2,9 @@
 
 import hashlib
 from collections.abc import Container, Iterator
+from contextlib import suppress
+from email.errors import HeaderParseError
+from email.header import decode_header, make_header
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
@@ -76,6 +79,8 @@ class _Bucket:
         response, _ = self._send("HEAD", f"/{quote(key)}", checksums, {404})
         if response.headers.get("x-amz-delete-marker") == "true":
             raise ReadError("the object was deleted, so it may once have been there")
+        if response.headers.get("x-amz-missing-meta", "0") != "0":
+            raise ReadError("the server left out some of an object's metadata")
         return _record(key, response.headers) if response.is_success else None
 
     def keys(self, prefix: str, limit: int, token: str | None) -> tuple[list[str], str | None]:
@@ -125,7 +130,7 @@ def _listing(bucket: _Bucket, prefix: str, max_pages: int) -> Iterator[Page]:
 
 
 def _record(key: str, headers: httpx.Headers) -> JsonValue:
-    def under(prefix: str) -> JsonValue:
+    def under(prefix: str) -> dict[str, str]:
         return {n.removeprefix(prefix): v for n, v in headers.items() if n.startswith(prefix)}
 
     return {
@@ -134,6 +139,20 @@ def _record(key: str, headers: httpx.Headers) -> JsonValue:
         "etag": headers.get("etag", "").strip('"'),
         "contentType": headers.get("content-type"),
         "versionId": headers.get("x-amz-version-id"),
-        "metadata": under("x-amz-meta-"),
-        "checksums": under("x-amz-checksum-"),
+        "metadata": {name: _decoded(text) for name, text in under("x-amz-meta-").items()},
+        "checksums": {**under("x-amz-checksum-")},
     }
+
+
+def _decoded(value: str) -> str:
+    """Amazon gives a value that is not ASCII as RFC 2047 words."""
+    if not value.startswith("=?"):
+        return value
+    try:
+        text = str(make_header(decode_header(value)))
+    except (HeaderParseError, LookupError, UnicodeError):
+        raise ReadError("an object's metadata is encoded, and cannot be decoded") from None
+    # Amazon takes each byte of a value that was sent as UTF-8 for one character.
+    with suppress(UnicodeError):
+        return text.encode("latin-1").decode()
+    return text

@@ -9,6 +9,8 @@ from kubeffect.api.base import Json, Model
 BINDING_VARIABLE = "KUBEFFECT_BINDING"
 VERIFIER_VARIABLE = "KUBEFFECT_VERIFIER"
 OUTPUT_VARIABLE = "KUBEFFECT_OUTPUT"
+# "false" if the answer must hold no result: whoever may read pods can read an answer.
+STORE_RESULT_VARIABLE = "KUBEFFECT_STORE_RESULT"
 DEFAULT_OUTPUT = "/dev/termination-log"
 # The kubelet cuts a termination message here.
 MAX_OBSERVATION_BYTES = 4096

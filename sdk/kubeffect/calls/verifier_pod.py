@@ -8,7 +8,13 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from kubeffect.api.observation import BINDING_VARIABLE, DEFAULT_OUTPUT, OUTPUT_VARIABLE, Binding
+from kubeffect.api.observation import (
+    BINDING_VARIABLE,
+    DEFAULT_OUTPUT,
+    OUTPUT_VARIABLE,
+    STORE_RESULT_VARIABLE,
+    Binding,
+)
 from kubeffect.calls import hooks
 from kubeffect.core.judge import termination_message
 
@@ -35,6 +41,8 @@ def run_verifier(hook: hooks.Hook) -> None:
 
 
 def _dump(result: object) -> str | None:
+    if os.environ.get(STORE_RESULT_VARIABLE) == "false":
+        return None
     try:
         return json.dumps(to_jsonable_python(result), allow_nan=False)
     except ValueError:

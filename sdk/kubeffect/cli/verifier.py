@@ -92,7 +92,8 @@ def test(
 
     if binding_file is not None:
         binding = subjects.binding_in(binding_file)
-        effect, started = subjects.doubt_about(binding), datetime.now(UTC)
+        started = datetime.now(UTC)
+        effect = subjects.doubt_about(binding, started)
     else:
         client, namespace = cluster()
         with explained(namespace, "kubeffect-viewer"):
@@ -111,7 +112,7 @@ def test(
         else:
             output = own_program.run(tried.spec, binding, supplies, Path(scratch), command)
             screen.say(f"Answer: {output.strip()}")
-    if verdict.announce(screen, tried, effect, started, output) is Observed.UNKNOWN:
+    if verdict.announce(screen, tried, effect, binding, started, output) is Observed.UNKNOWN:
         raise SystemExit(COULD_NOT_TELL)
 
 

@@ -20,6 +20,7 @@ from kubeffect.api.observation import (
 from kubeffect.api.verifier import Criteria
 from kubeffect.core.cel.program import CelError
 from kubeffect.core.verifiers.expressions import optional_expression
+from kubeffect.core.verifiers.resemblance import Resemblance
 
 R = TypeVar("R")
 
@@ -27,6 +28,11 @@ Watch = Callable[[str, Any], None]
 """Told of each `record` as it comes up, and then of each criterion's name and answer."""
 
 _Ask = Callable[["Page", Any], Any]
+
+_RESEMBLES = (
+    "something that was read resembles this call: it holds the key, or select would pick it if "
+    "case, spaces and punctuation were ignored. `kubeffect verifier test` shows it"
+)
 
 
 class ReadError(Exception):
@@ -41,6 +47,8 @@ class Page:
     """Why nothing shows that the page is whole. Only the provider's refusal outweighs that."""
     partial: str | None = None
     """How the page shows that it may lack a record. Nothing outweighs that."""
+    text: str | None = None
+    """All of a file, in which a record may hide where no parser sees it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,6 +103,7 @@ def judge(
             finality_ref=compiled("finalityRef", criteria.finality_ref),
             finality_for=compiled("finalityFor", criteria.finality_for),
             as_text=lambda record: json.dumps(record, sort_keys=True),
+            resemblance=Resemblance(criteria, binding),
         ).observe(pages, watch)
     except (CelError, ReadError) as error:
         return unknown(binding.attempt_id, str(error))
@@ -167,6 +176,24 @@ def _compact(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
+class _Doubts:
+    """What the pages so far have against calling the record absent."""
+
+    def __init__(self) -> None:
+        self.unproved: str | None = None
+        self.partial: str | None = None
+        self.lookalikes: list[JsonValue] = []
+        self.all_on_first_page = True
+
+    def add(self, page: Page, resemblance: Resemblance | None, *, is_first: bool) -> None:
+        self.unproved = self.unproved or page.unproved
+        self.partial = self.partial or page.partial
+        if resemblance and self.all_on_first_page:
+            found = resemblance.lookalikes(page.records, page.body, page.text)
+            self.lookalikes += found
+            self.all_on_first_page = is_first or not found
+
+
 @dataclass(frozen=True)
 class _Judge:
     attempt_id: str
@@ -178,16 +205,17 @@ class _Judge:
     finality_for: _Ask | None
     as_text: Callable[[Any], str] | None = None
     """A record's stable text, for the hash. An application's own objects have none."""
+    resemblance: Resemblance | None = None
+    """A hook has none: its `select` is code that cannot be looked into."""
 
     def observe(self, pages: Iterable[Page], watch: Watch = _unwatched) -> Observation:
         first_page: Page | None = None
         first_selected: tuple[Page, object] | None = None
         counts = dict.fromkeys(("pages", "records", "selected", "pending", "matching"), 0)
         digest = hashlib.sha256()
-        unproved = partial = None
+        doubts = _Doubts()
         for page in pages:
             first_page = first_page or page
-            unproved, partial = unproved or page.unproved, partial or page.partial
             counts["pages"] += 1
             counts["records"] += len(page.records)
             for record in page.records:
@@ -202,16 +230,14 @@ class _Judge:
                 else:
                     counts["matching"] += _holds("match", self.match, page, record)
                 digest.update(self.as_text(record).encode() if self.as_text else b"")
+            if first_selected is None:
+                doubts.add(page, self.resemblance, is_first=page is first_page)
         if first_page is None:
             raise ReadError("nothing was read")
 
         evidence = " ".join(f"{name}={count}" for name, count in counts.items())
         if first_selected is None:
-            refusal = self._finality(first_page)
-            if doubt := partial or (None if refusal else unproved):
-                return unknown(self.attempt_id, f"nothing was selected, but {doubt} ({evidence})")
-            rests_on_it = {"needs_finality_ref": True} if unproved else {}
-            return self._answer(Observed.ABSENT, evidence, refusal | rests_on_it)
+            return self._none_selected(first_page, doubts, evidence, watch)
         if self.as_text:
             evidence += f" sha256={digest.hexdigest()[:16]}"
         if counts["pending"]:
@@ -220,6 +246,26 @@ class _Judge:
             return self._answer(Observed.CONFLICTING, evidence, {})
         result = {"result": self.result(*first_selected)} if self.result else {}
         return self._answer(Observed.PRESENT, evidence, result)
+
+    def _none_selected(
+        self, first_page: Page, doubts: _Doubts, evidence: str, watch: Watch
+    ) -> Observation:
+        """Absent only if the read was whole, and nothing in it resembles the call."""
+        refusal = self._finality(first_page)
+        lookalikes = doubts.lookalikes
+        if refusal and self.resemblance and len(lookalikes) == 1 and doubts.all_on_first_page:
+            gives_it = self.resemblance.gives(
+                refusal["finality_ref"], lookalikes[0], first_page.body
+            )
+            lookalikes = [] if gives_it else lookalikes
+        for lookalike in lookalikes:
+            watch("resembles", lookalike)
+        doubt = doubts.partial or (_RESEMBLES if lookalikes else None)
+        if doubt := doubt or (None if refusal else doubts.unproved):
+            return unknown(self.attempt_id, f"nothing was selected, but {doubt} ({evidence})")
+        if doubts.unproved or doubts.lookalikes:
+            refusal["needs_finality_ref"] = True
+        return self._answer(Observed.ABSENT, evidence, refusal)
 
     def _finality(self, page: Page) -> Json:
         if not (reference := _reference("finalityRef", self.finality_ref, page)):

@@ -7,9 +7,11 @@ from typing import Literal
 from kubeffect.api.base import Condition, Readiness
 from kubeffect.api.effect import MAX_MESSAGE_LENGTH
 from kubeffect.api.policy import EffectPolicy
+from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core import brake
 from kubeffect.core.arguments import printable
 from kubeffect.core.findings import Problem, Reviewed
+from kubeffect.core.verifiers.completeness import NO_COMPLETE, lacks_complete
 
 READY = "Ready"
 STALLED = "Stalled"
@@ -22,7 +24,7 @@ def status_of(resource: Reviewed, problems: Sequence[Problem], now: datetime) ->
     since = {(c.type, c.status): c.last_transition_time for c in before.conditions or ()}
 
     def condition(kind: str, status: Literal["True", "False"], why: Sequence[Problem]) -> Condition:
-        message = " ".join(map(str, why)) or "Nothing is wrong with its spec."
+        message = " ".join(map(str, why)) or _all_is_well(resource)
         return Condition(
             type=kind,
             status=status,
@@ -38,6 +40,12 @@ def status_of(resource: Reviewed, problems: Sequence[Problem], now: datetime) ->
     return before.but(
         observed_generation=resource.metadata.generation, conditions=tuple(conditions)
     )
+
+
+def _all_is_well(resource: Reviewed) -> str:
+    if isinstance(resource, EffectVerifier) and lacks_complete(resource.spec):
+        return f"spec.http: {NO_COMPLETE}"
+    return "Nothing is wrong with its spec."
 
 
 def status_of_policy(

@@ -7,7 +7,8 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import IO
+from dataclasses import dataclass
+from typing import IO, Literal
 
 from kubeffect.cli.sheet import unescape
 
@@ -24,8 +25,16 @@ COLUMNS = (
     "result",
     "newIdempotencyKey",
 )
+Outcome = Literal["COMMITTED", "FAILED", "AMBIGUOUS"]
+OUTCOMES: dict[str, Outcome] = {
+    "committed": "COMMITTED",
+    "failed": "FAILED",
+    "unknown": "AMBIGUOUS",
+    "ambiguous": "AMBIGUOUS",
+}
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
+_MAX_DEPTH = 200
 _ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -85,7 +94,12 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Fields]]:
                     f"line {line} has more cells than the header. Put quotes around text that "
                     f"holds {delimiter!r}."
                 )
+            _refuse_swallowed_rows(lines[line : start + reader.line_num], line, delimiter, columns)
             if cells != header:
+                if _is_header(cells):
+                    raise Unreadable(
+                        f"line {line} is a second header, unlike the first. Give each part a file."
+                    )
                 fields = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
                 # `list` wrote the key. A reason is its author's own, backslashes and all.
                 yield line, fields | {"key": unescape(fields.get("key", ""))}
@@ -94,13 +108,33 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Fields]]:
         raise Unreadable(f"line {line} is not CSV ({error}). Check its quotes.") from None
 
 
+def _refuse_swallowed_rows(
+    further_lines: list[str], line: int, delimiter: str, columns: list[str | None]
+) -> None:
+    """Two stray quotes, such as ditto marks, make one cell of all that lies between them."""
+    for number, text in enumerate(further_lines, line + 1):
+        cells = dict(
+            zip(columns, (cell.strip(' "\r\n') for cell in text.split(delimiter)), strict=False)
+        )
+        has_outcome = cells.get("outcome", "").casefold() in OUTCOMES
+        if delimiter in text and (has_outcome or cells.get("attempt", "").isdigit()):
+            raise Unreadable(
+                f"a quote on line {line} runs on over line {number}, which looks like a row of "
+                "its own. Remove the stray quote, or put that cell's text on one line."
+            )
+
+
+def _is_header(cells: list[str]) -> bool:
+    columns = set(map(_column, cells))
+    return "outcome" in columns and bool(columns & {"name", "key"})
+
+
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:_TITLE_LINES], 1):
         for delimiter in _DELIMITERS:
             start = line[: csv.field_size_limit()]
             cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
-            columns = set(map(_column, cells))
-            if "outcome" in columns and columns & {"name", "key"}:
+            if _is_header(cells):
                 return number, delimiter, cells
     raise Unreadable(
         f"none of its first {_TITLE_LINES} lines is a header with the columns outcome, and name "
@@ -122,12 +156,19 @@ class _Object(dict[str, object]):
         self.names = [name for name, _ in pairs]
 
 
+@dataclass(frozen=True)
+class _Number:
+    """As it was written. A float would round it."""
+
+    text: str
+
+
 def _json_rows(text: str) -> Iterator[tuple[int, Fields]]:
     for line, content in enumerate(io.StringIO(text, newline=None), 1):
         if not content.strip():
             continue
         try:
-            row = json.loads(content, object_pairs_hook=_Object)
+            row = json.loads(content, object_pairs_hook=_Object, parse_float=_Number)
         except (ValueError, RecursionError):
             row = None
         if not isinstance(row, _Object):
@@ -143,7 +184,20 @@ def _json_fields(row: _Object, line: int) -> Fields:
             known = ", ".join(COLUMNS)
             raise Unreadable(f"line {line} has the field {name!r:.40}. The fields are {known}.")
         if column == "result" or not isinstance(value, str | None):
-            fields[column] = json.dumps(value, separators=(",", ":"))
+            fields[column] = _json_text(value, line)
         elif value is not None:
             fields[column] = value
     return fields
+
+
+def _json_text(value: object, line: int, depth: int = 0) -> str:
+    if depth > _MAX_DEPTH:
+        raise Unreadable(f"line {line} is nested more than {_MAX_DEPTH} levels deep.")
+    if isinstance(value, _Object):
+        if len(value) < len(value.names):
+            raise Unreadable(f"line {line} has an object with the same name twice. Keep one.")
+        members = (f"{json.dumps(n)}:{_json_text(v, line, depth + 1)}" for n, v in value.items())
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{','.join(_json_text(item, line, depth + 1) for item in value)}]"
+    return value.text if isinstance(value, _Number) else json.dumps(value)

@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO
 
 from kubeffect.api.effect import MAX_MESSAGE_LENGTH, MAX_RESULT_BYTES, Resolution
 from kubeffect.cli.options import is_namespace
 from kubeffect.cli.settling import files
-from kubeffect.cli.settling.files import Fields, Unreadable
+from kubeffect.cli.settling.files import OUTCOMES, Fields, Unreadable
+from kubeffect.cli.settling.files import Outcome as Outcome
 from kubeffect.core.arguments import printable
 from kubeffect.core.keys import effect_name
 from kubeffect.core.resolutions import is_storable_json
@@ -16,13 +17,6 @@ from kubeffect.errors import EffectError
 MAX_ROWS = 50_000
 _PROBLEMS_SHOWN = 20
 
-Outcome = Literal["COMMITTED", "FAILED", "AMBIGUOUS"]
-_OUTCOMES: dict[str, Outcome] = {
-    "committed": "COMMITTED",
-    "failed": "FAILED",
-    "unknown": "AMBIGUOUS",
-    "ambiguous": "AMBIGUOUS",
-}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 
 
@@ -112,7 +106,7 @@ def _row(line: int, fields: Fields, namespace: str, reason: str | None) -> Row:
     def cell(column: str) -> str:
         return fields.get(column, "").strip()
 
-    outcome = _OUTCOMES.get(cell("outcome").casefold())
+    outcome = OUTCOMES.get(cell("outcome").casefold())
     if outcome is None:
         raise ValueError(
             f"the outcome {cell('outcome')!r:.40} is not committed, failed or unknown."

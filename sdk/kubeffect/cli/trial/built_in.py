@@ -53,14 +53,19 @@ class _Narrator:
             self._screen.say(f"Page {number}: {len(page.records)} to judge")
             if not page.records and page.body is not None:
                 self._show("  body", page.body)
+            for doubt in filter(None, (page.partial, page.unproved)):
+                self._screen.say(f"  not known to be whole: {doubt}")
             yield page
 
     def answered(self, field: str, value: object) -> None:
         if field == "record":
             self._records += 1
             self._show(f"  record {self._records}", value)
+        elif field == "resembles":
+            self._show("Not selected, but resembles the call", value)
         else:
-            self._show(field if field in ("result", "finalityRef") else f"    {field}", value)
+            is_of_record = field in ("select", "pending", "match")
+            self._show(f"    {field}" if is_of_record else field, value)
 
     def _show(self, label: str, value: object) -> None:
         self._screen.show(

@@ -1,10 +1,15 @@
 """Which verifier a trial runs, and which attempt it is asked about."""
 
+from datetime import datetime
+
 from kubeffect.api.base import Metadata
 from kubeffect.api.effect import Attempt, Effect, EffectSpec
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import EffectVerifier
+from kubeffect.api.worker import WorkerGone
 from kubeffect.core.findings import verifier_problems
+from kubeffect.core.keys import idempotency_key
+from kubeffect.core.transitions import with_status
 from kubeffect.lint.validation import violations
 from kubeffect.manifests import files
 from kubeffect.manifests.files import BadManifest, Fault
@@ -39,10 +44,17 @@ def binding_in(file: str) -> Binding:
     return documents[0].as_model(Binding)
 
 
-def doubt_about(binding: Binding) -> Effect:
-    """An ambiguous Effect with no times, so that no window can make absence final."""
+def doubt_about(binding: Binding, now: datetime) -> Effect:
+    """A first attempt that has just ended in doubt, so that no window can make absence final."""
+    metadata = Metadata(name="binding")
     attempt = Attempt.model_construct(
-        number=1, id=binding.attempt_id, by="", arguments_digest="", idempotency_key=""
+        number=1,
+        id=binding.attempt_id,
+        by="",
+        arguments_digest="",
+        idempotency_key=idempotency_key(metadata.namespace, binding.key, 1),
     )
     spec = EffectSpec.model_construct(action=binding.action, key=binding.key, attempt=attempt)
-    return Effect(metadata=Metadata(name="binding"), spec=spec)
+    gone = WorkerGone.model_construct(attempt_id=attempt.id, at=now, by="", reason="")
+    effect = Effect(metadata=metadata, spec=spec)
+    return with_status(effect, facts=binding.facts or None, worker_gone=gone)

@@ -2,39 +2,45 @@
 
 from datetime import datetime
 
-from kubeffect.api.effect import Check, Effect
-from kubeffect.api.observation import Observed
+from kubeffect.api.effect import Effect
+from kubeffect.api.observation import Binding, Observed
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.cli.trial.screen import Screen
-from kubeffect.core import evidence
+from kubeffect.core import evidence, finality
+from kubeffect.core.checks import new_check
+from kubeffect.core.history import Reason
 from kubeffect.core.transitions import in_conflict, known_state
 
 
 def announce(
-    screen: Screen, verifier: EffectVerifier, effect: Effect, started: datetime, output: str
+    screen: Screen,
+    verifier: EffectVerifier,
+    effect: Effect,
+    binding: Binding,
+    started: datetime,
+    output: str,
 ) -> Observed:
-    window = verifier.spec.absence_is_final_after
-    check = Check.model_construct(
-        job="",
-        attempt=effect.spec.attempt.number,
-        attempt_id=effect.spec.attempt.id,
-        verifier=verifier.metadata.name,
-        strength=verifier.spec.strength,
-        absence_is_final_after=None if window is None else int(window.total_seconds()),
-        started_at=started,
-    )
+    """Returns `unknown` also for an absence that rests on another attempt's refusal."""
+    check = new_check(effect, None, verifier, "trial", started).but(request=None)
     observation = evidence.read_output(check, output)
+    # The Effect that stands in for a binding has an idempotency key of its own.
+    if observation.finality_for == binding.idempotency_key:
+        observation = observation.but(finality_for=effect.spec.attempt.idempotency_key)
     verdict, reason = evidence.verdict_of(effect, check, observation, started)
     screen.say(f"Observed: {observation.observed}")
     if observation.evidence is not None:
         screen.show("Evidence", observation.evidence)
     screen.say(f"Verdict: {verdict} ({reason})")
+    is_absent = observation.observed is Observed.ABSENT
+    if is_absent and (missing := finality.missing_proof(effect, check, observation, started)):
+        screen.say(f"Not final: {missing}")
+    observed = Observed.UNKNOWN if reason is Reason.UNKNOWN else observation.observed
     if obstacle := evidence.obstacle(effect, started):
         screen.say(f"The operator would not check now. {obstacle[1]} Nothing was written.")
-        return observation.observed
+        return observed
     after = evidence.record(effect, check, observation, "you", started, store_result=False)
     state = known_state(after, started)
     verb = "stay" if state is known_state(effect, started) else "become"
     conflict = ", in Conflict" if in_conflict(after) else ""
     screen.say(f"The Effect would {verb} {state}{conflict}. Nothing was written.")
-    return observation.observed
+    return observed

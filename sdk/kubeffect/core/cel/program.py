@@ -7,7 +7,17 @@ from typing import Any, cast
 
 from pydantic import JsonValue
 
-from kubeffect.core.cel.syntax import REFUSE_NAN, fields_needed, make_strict, strict_name
+from kubeffect.core.cel.loose import LOOSE_POSITIONS, LOOSE_TESTS
+from kubeffect.core.cel.syntax import (
+    REFUSE_NAN,
+    fields_needed,
+    loop_variables,
+    loose_name,
+    make_loose,
+    make_strict,
+    members_named,
+    strict_name,
+)
 from kubeffect.core.cel.values import (
     COMPARISONS,
     MIXED_TYPES,
@@ -51,18 +61,26 @@ class Inputs:
 
 
 class Program:
-    """A compiled expression. `field` says where it was written, and starts each error."""
+    """A compiled expression. `field` says where it was written, and starts each error.
 
-    def __init__(self, field: str, source: str, variables: Iterable[str]) -> None:
+    A `loose` one compares text with letter case, spaces and punctuation ignored.
+    """
+
+    def __init__(
+        self, field: str, source: str, variables: Iterable[str], *, loose: bool = False
+    ) -> None:
         self.field = field
         self._source = source
         names = frozenset(variables)
-        self._environment = environment = _environment(names)
+        self._environment = environment = _environment(names, loose)
         try:
             self._type = _checked_type(environment, source)
             self._parsed = environment.compile(source, disable_check=True).serialize()
-            strict, identifiers = make_strict(self._parsed, COMPARISONS)
-            self._used = names & identifiers
+            tree = self._parsed
+            if loose:
+                tree = make_loose(tree, {*LOOSE_TESTS, *LOOSE_POSITIONS})
+            strict, identifiers = make_strict(tree, COMPARISONS)
+            self.used = names & identifiers
             self._compiled = environment.deserialize(strict)
         except (RuntimeError, TypeError, ValueError) as error:
             problem = next(iter(_COMPILE_ERROR.findall(str(error))), "it is not valid CEL")
@@ -72,7 +90,7 @@ class Program:
     def evaluate(self, variables: Mapping[str, object] | Inputs) -> JsonValue:
         inputs = variables if isinstance(variables, Inputs) else Inputs(variables)
         try:
-            outcome = self._compiled.eval(inputs.activation(self._environment, self._used))
+            outcome = self._compiled.eval(inputs.activation(self._environment, self.used))
             value = outcome.plain_value()
         except (RuntimeError, TypeError, ValueError):
             raise self.error("cannot be evaluated") from None
@@ -97,6 +115,13 @@ class Program:
 
     def fields_needed(self, variable: str) -> list[str]:
         return fields_needed(self._parsed, variable)
+
+    def members_named(self, variable: str) -> set[str]:
+        return members_named(self._parsed, variable)
+
+    def members_named_of_items(self, variable: str) -> set[str]:
+        items = loop_variables(self._parsed, variable)
+        return {name for item in items for name in self.members_named(item)}
 
     def error(self, problem: str) -> CelError:
         return CelError(f"{self.field} {problem}")
@@ -124,7 +149,7 @@ def _checked_type(environment: Any, source: str) -> str:
 
 
 @cache
-def _environment(variables: frozenset[str]) -> Any:
+def _environment(variables: frozenset[str], loose: bool) -> Any:
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_strings
 
@@ -135,6 +160,9 @@ def _environment(variables: frozenset[str]) -> Any:
     def comparison(operator: str) -> Any:
         compare = COMPARISONS[operator]
         return declare(strict_name(operator), cel.Type.BOOL, lambda pair: compare(*pair))
+
+    def loosely(returns: Any, name: str, function: Callable[..., object]) -> Any:
+        return declare(loose_name(name), returns, lambda operands: function(*operands))
 
     def first_unless_nan(values: list[Any]) -> int:
         refuse_nan(values)
@@ -147,5 +175,7 @@ def _environment(variables: frozenset[str]) -> Any:
         functions=[
             *map(comparison, COMPARISONS),
             declare(REFUSE_NAN, cel.Type.INT, first_unless_nan),
+            *(loosely(cel.Type.BOOL, *each) for each in LOOSE_TESTS.items() if loose),
+            *(loosely(cel.Type.INT, *each) for each in LOOSE_POSITIONS.items() if loose),
         ],
     )

@@ -18,7 +18,8 @@ _IDENT, _SELECT, _CALL, _LIST, _STRUCT, _COMPREHENSION = 4, 5, 6, 7, 8, 9
 _CONSTANT, _CONSTANT_TEXT = 3, 6
 _SELECT_OPERAND, _SELECT_FIELD, _SELECT_IS_TEST = 1, 2, 3
 _IDENT_NAME = _LIST_ELEMENT = 1
-_CALL_FUNCTION, _CALL_ARGUMENT = 2, 3
+_CALL_TARGET, _CALL_FUNCTION, _CALL_ARGUMENT = 1, 2, 3
+_LOOP_VARIABLE, _LOOP_RANGE = 1, 2
 
 # For each message, its fields that lead to further expressions, and their messages.
 _CHILDREN: dict[str, dict[int, str]] = {
@@ -48,6 +49,25 @@ _Fields = list[tuple[int, int | bytes]]
 def strict_name(operator: str) -> str:
     """The function that stands in for `operator`. It takes both operands as one list."""
     return f"strict{operator}"
+
+
+def loose_name(function: str) -> str:
+    """Like `strict_name`, for the function that ignores how text is spelled."""
+    return f"loose{function}"
+
+
+def make_loose(parsed: bytes, functions: Collection[str]) -> bytes:
+    def visit(message: str, fields: _Fields) -> _Fields:
+        function = _values(fields, _CALL_FUNCTION)[0].decode() if message == "Call" else None
+        if function is None or function not in functions:
+            return fields
+        operands = _list(*_values(fields, _CALL_TARGET), *_values(fields, _CALL_ARGUMENT))
+        loose = _call(loose_name(function), operands)
+        if function == "matches":
+            return _call("_||_", _expression(_CALL, fields), _expression(_CALL, loose))
+        return loose
+
+    return _rewrite("Any", parsed, visit)
 
 
 def make_strict(parsed: bytes, operators: Collection[str]) -> tuple[bytes, set[str]]:
@@ -85,6 +105,39 @@ def fields_needed(parsed: bytes, variable: str) -> list[str]:
         and not any(other.startswith(f"{path}.") for other in read | tested)
         and not any(f"{path}.".startswith(f"{other}.") for other in tested)
     )
+
+
+def members_named(parsed: bytes, variable: str) -> set[str]:
+    """The members of `variable` that it reads or tests for. A member's name may hold a dot."""
+    names: set[str] = set()
+
+    def visit(message: str, fields: _Fields) -> _Fields:
+        owner, name = b"", ""
+        if message == "Select":
+            owner = _values(fields, _SELECT_OPERAND)[0]
+            name = _values(fields, _SELECT_FIELD)[0].decode()
+        elif message == "Call" and _values(fields, _CALL_FUNCTION) in ([b"_[_]"], [b"@in"]):
+            left, right = _values(fields, _CALL_ARGUMENT)
+            owner, name = (left, _text(right)) if _text(right) else (right, _text(left))
+        if name and _path(owner) == variable:
+            names.add(name)
+        return fields
+
+    _rewrite("Any", parsed, visit)
+    return names
+
+
+def loop_variables(parsed: bytes, variable: str) -> set[str]:
+    """Its names for an item of `variable`, such as `row` in `body.filter(row, ...)`."""
+    names: set[str] = set()
+
+    def visit(message: str, fields: _Fields) -> _Fields:
+        if message == "Comprehension" and _path(_values(fields, _LOOP_RANGE)[0]) == variable:
+            names.add(_values(fields, _LOOP_VARIABLE)[0].decode())
+        return fields
+
+    _rewrite("Any", parsed, visit)
+    return names
 
 
 def _path(expression: bytes) -> str:

@@ -15,9 +15,9 @@ VARIABLES = {
 }
 
 
-def expression(field: str, source: str) -> Program:
-    return Program(field, source, VARIABLES[field])
+def expression(field: str, source: str, *, loose: bool = False) -> Program:
+    return Program(field, source, VARIABLES[field], loose=loose)
 
 
-def optional_expression(field: str, source: str | None) -> Program | None:
-    return None if source is None else expression(field, source)
+def optional_expression(field: str, source: str | None, *, loose: bool = False) -> Program | None:
+    return None if source is None else expression(field, source, loose=loose)

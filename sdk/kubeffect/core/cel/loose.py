@@ -1,0 +1,50 @@
+"""CEL's comparisons of text, with letter case, spaces and punctuation ignored."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+from kubeffect.core.cel.values import COMPARISONS
+
+_NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+
+
+def fold(text: str) -> str:
+    """Its letters and digits, in lower case and without accents. `%3A` is punctuation too."""
+    return _NOT_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKD", unquote(text)).casefold())
+
+
+def _folded(value: Any) -> Any:
+    if isinstance(value, str):
+        return fold(value) or value
+    if isinstance(value, list):
+        return [_folded(item) for item in value]
+    if isinstance(value, dict):
+        return {_folded(name): _folded(item) for name, item in value.items()}
+    return value
+
+
+def _compare(operator: str, left: object, right: object) -> bool:
+    return COMPARISONS[operator](_folded(left), _folded(right))
+
+
+def _search(method: Callable[[str, str], Any], text: str, part: str, *_offset: int) -> Any:
+    # Punctuation alone would fold to nothing, which is found everywhere.
+    return method(fold(text), fold(part)) if fold(part) else method(text, part)
+
+
+LOOSE_TESTS: dict[str, Callable[..., bool]] = {
+    **{operator: partial(_compare, operator) for operator in ("_==_", "_!=_", "@in")},
+    "startsWith": partial(_search, str.startswith),
+    "endsWith": partial(_search, str.endswith),
+    "contains": partial(_search, str.__contains__),
+    # Asked beside the real one. It takes the pattern for plain text, as one made from a key is.
+    "matches": partial(_search, str.__contains__),
+}
+LOOSE_POSITIONS: dict[str, Callable[..., int]] = {
+    "indexOf": partial(_search, str.find),
+    "lastIndexOf": partial(_search, str.rfind),
+}

@@ -1,0 +1,116 @@
+"""What was not selected, and may still be the call's own record in another spelling."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from urllib.parse import unquote
+
+from pydantic import JsonValue
+
+from kubeffect.api.observation import Binding
+from kubeffect.api.verifier import Criteria
+from kubeffect.core.cel.program import CelError
+from kubeffect.core.verifiers.expressions import OF_ATTEMPT, optional_expression
+
+_IDENTIFIERS = ("key", "idempotencyKey", "attemptId")
+# So many letters and digits are no coincidence, whatever stands between them: a UUID has 32.
+_DISTINCTIVE_LENGTH = 24
+_LETTER_OR_DIGIT = r"[^\W_]"
+# One may be the provider's refusal. With a second, it no longer matters how many there are.
+_ENOUGH = 2
+
+
+class Resemblance:
+    def __init__(self, criteria: Criteria, binding: Binding) -> None:
+        self._variables = binding.variables()
+        self._select = optional_expression("select", criteria.select, loose=True)
+        records = optional_expression("records", getattr(criteria, "records", None), loose=True)
+        # One that reads the attempt does some of the selecting.
+        self._records = records if records and records.used & set(OF_ATTEMPT) else None
+        self._finality_ref = optional_expression("finalityRef", criteria.finality_ref)
+        read = {name for each in (self._select, self._records) if each for name in each.used}
+        words = [self._variables[name] for name in _IDENTIFIERS if name in read]
+        self._words = [_as_a_word(word.strip()) for word in words if word.strip()]
+
+    def lookalikes(
+        self, records: Sequence[JsonValue], body: JsonValue, text: str | None
+    ) -> list[JsonValue]:
+        """The first few, on a page where nothing was selected. `text` is that of a whole file."""
+        candidates = self._candidates(records, body)
+        alike = (r for r in candidates if self._would_select(r, body) or self._is_named_in(r))
+        found = list(islice(alike, _ENOUGH))
+        if text is None or not self._words or len(found) == _ENOUGH:
+            return found
+        found += islice(self._mentions(_without(body, found[0]) if found else body), _ENOUGH)
+        return found or ([text] if self._is_named_in(text) else [])
+
+    def gives(self, reference: str, lookalike: JsonValue, body: JsonValue) -> bool:
+        """Whether the refusal comes from this part of the page: without it, there is not that."""
+        assert self._finality_ref is not None
+        variables = {**self._variables, "body": _without(body, lookalike)}
+        try:
+            return self._finality_ref.evaluate(variables) != reference
+        except CelError:
+            return True
+
+    def _candidates(self, records: Sequence[JsonValue], body: JsonValue) -> Sequence[JsonValue]:
+        with suppress(CelError):  # The body of a "not found" holds no list.
+            more = self._records and self._records.evaluate({**self._variables, "body": body})
+            if isinstance(more, list) and len(more) > len(records):
+                return more
+        return records
+
+    def _would_select(self, record: JsonValue, body: JsonValue) -> bool:
+        variables = {**self._variables, "body": body, "record": record}
+        try:
+            return self._select is None or self._select.holds(variables)
+        except CelError:
+            return True  # It got past a comparison that had stopped the strict one.
+
+    def _is_named_in(self, value: JsonValue) -> bool:
+        return any(word.search(text) for word in self._words for text in _texts(value))
+
+    def _mentions(self, value: JsonValue) -> Iterator[JsonValue]:
+        """The items of lists, and the members outside of any list, that name the call."""
+        if isinstance(value, dict):
+            for name, member in value.items():
+                yield from [member] if self._is_named_in(name) else self._mentions(member)
+        else:
+            yield from filter(self._is_named_in, value if isinstance(value, list) else [value])
+
+
+def _as_a_word(word: str) -> re.Pattern[str]:
+    characters = re.findall(_LETTER_OR_DIGIT, word)
+    pattern = re.escape(word)
+    if len(characters) >= _DISTINCTIVE_LENGTH:
+        pattern += "|" + r"[\W_]?".join(characters)
+    before = f"(?<!{_LETTER_OR_DIGIT})" if word[0].isalnum() else ""
+    after = f"(?!{_LETTER_OR_DIGIT})" if word[-1].isalnum() else ""
+    return re.compile(f"{before}(?:{pattern}){after}", re.IGNORECASE)
+
+
+def _texts(value: JsonValue) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(part)
+    elif isinstance(value, str):
+        yield from {value, unquote(value)}
+    elif type(value) in (int, float):
+        yield str(value)
+
+
+def _without(body: JsonValue, part: JsonValue) -> JsonValue:
+    """With the nearest list item that holds `part` taken out, or else the member that it is."""
+
+    def holds(value: JsonValue) -> bool:
+        return value == part or (isinstance(value, dict) and any(map(holds, value.values())))
+
+    def pruned(value: JsonValue) -> JsonValue:
+        if isinstance(value, list):
+            return [pruned(item) for item in value if not holds(item)]
+        if isinstance(value, dict):
+            return {name: pruned(member) for name, member in value.items() if member != part}
+        return value
+
+    return None if body == part else pruned(body)
