@@ -11,11 +11,11 @@ from pathlib import Path
 
 import click
 
+from chaos.builds import Build
 from chaos.faults import FAULTS
 from chaos.rounds import Round, play
 from chaos.site import throwaway_cluster
 from chaos.summary import Summary
-from chaos.worker import Build
 from kubeffect.errors import SetupError
 from kubeffect.kube.client import KubeError
 

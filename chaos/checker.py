@@ -5,7 +5,7 @@ It takes only the record's types from kubeffect, so that a mistake in `core` can
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -39,6 +39,7 @@ class Case:
     effect: Effect | None = None
     lease_requests: list[LeaseRequest] = field(default_factory=list)
     survivors: frozenset[int] = frozenset()
+    killed_at: Mapping[int, float] = field(default_factory=dict)
     hitches: Sequence[float] = ()
     """When any worker, for any key, asked for a lease and got no prompt answer."""
 
@@ -68,14 +69,22 @@ class Case:
         return next((e for e in self.entries(attempt) if e.source is Source.EXECUTOR), None)
 
     def lease_end(self, attempt: int) -> float:
-        """Of the last lease that the ledger is known to have held. With none, nothing is late."""
-        return self.last_lease(attempt, lambda request: request.status in _STORED)
+        """Of the last lease that the ledger is known to have held."""
+        return max(self.lease_ends(attempt, _was_stored), default=math.inf)
 
-    def last_lease(self, attempt: int, counts: Callable[[LeaseRequest], bool]) -> float:
+    def lease_ends(self, attempt: int, counts: Callable[[LeaseRequest], bool]) -> list[float]:
         claims = (e.at.timestamp() for e in self.entries(attempt) if e.reason == "Claimed")
         ends = [claimed_at + LEASE_SECONDS for claimed_at in claims]
         ends += (r.until for r in self.lease_requests if r.attempt == attempt and counts(r))
-        return max(ends, default=math.inf)
+        return sorted(ends)
+
+    def follows_a_lapse(self, act: Act) -> bool:
+        """Its lease had ended before it was sent, whether or not it was renewed since."""
+        held_until, *renewals = self.lease_ends(act.attempt, _was_stored) or [math.inf]
+        for end in renewals:
+            if end - LEASE_SECONDS <= held_until:
+                held_until = end
+        return act.received_at > held_until
 
     def undisturbed_waits(self) -> Iterator[Line]:
         """Of long calls that had the time and the means to renew. A busy machine disturbs too."""
@@ -88,10 +97,16 @@ class Case:
             if had_time and not any(since <= at <= line.at for at in self.hitches):
                 yield line
 
-    def is_late(self, act: Act) -> bool:
-        """Its worker sent it after its lease had ended. A slow network is no such excuse."""
-        gave_up = [line.at for line in self.steps(Step.RAISED) if line.attempt == act.attempt]
-        return min([act.received_at, *gave_up]) > self.lease_end(act.attempt)
+    def freed_unreported(self) -> Iterator[tuple[Line, Entry]]:
+        """Each start that evidence made FAILED before its worker had reported, with that entry."""
+        for line in self.steps(Step.STARTED):
+            endings = (
+                entry
+                for entry in self.entries(line.attempt)
+                if entry.source is Source.EXECUTOR or entry.state is State.FAILED
+            )
+            if (ending := next(endings, None)) and ending.source is Source.VERIFIER:
+                yield line, ending
 
     def was_declared_failed(self, attempt: int) -> bool:
         return attempt < self.latest or any(e.state is State.FAILED for e in self.entries(attempt))
@@ -111,10 +126,8 @@ class Case:
 
 
 def acted_twice(case: Case) -> Iterator[str]:
-    attempts = [act.attempt for act in case.acts]
-    on_time = [act for act in case.acts if not case.is_late(act)]
-    if len(on_time) > 1 or len(set(attempts)) < len(attempts):
-        yield f"the provider acted for attempts {attempts}"
+    if len(case.acts) > 1:
+        yield f"the provider acted for attempts {[act.attempt for act in case.acts]}"
 
 
 def started_without_a_claim(case: Case) -> Iterator[str]:
@@ -133,8 +146,15 @@ def committed_but_did_not_act(case: Case) -> Iterator[str]:
 
 def failed_but_acted(case: Case) -> Iterator[str]:
     for act in case.acts:
-        if case.was_declared_failed(act.attempt) and not case.is_late(act):
+        if case.was_declared_failed(act.attempt):
             yield f"attempt {act.attempt} was declared FAILED, and has the receipt {act.receipt}"
+
+
+def failed_while_its_worker_lived(case: Case) -> Iterator[str]:
+    """Whether or not it went on to send, which is luck."""
+    for line, entry in case.freed_unreported():
+        if entry.at.timestamp() < case.killed_at.get(line.worker, math.inf):
+            yield f"attempt {line.attempt} was declared FAILED while its worker could still send"
 
 
 def doubt_not_reported(case: Case) -> Iterator[str]:
@@ -182,31 +202,25 @@ def _unexplained_moves(case: Case) -> Iterator[str]:
         yield f"it is {case.state}, and its history ends at {before}"
 
 
-def late_sender_without_conflict(case: Case) -> Iterator[str]:
-    """One that reports before anybody has given up on it contradicts nothing."""
-    for act in filter(case.is_late, case.acts):
-        if (report := case.report(act.attempt)) is None:
-            continue
-        is_unexpected = report.reason == Step.RETURNED and report.state is State.AMBIGUOUS
-        is_against = is_unexpected or case.was_declared_failed(act.attempt)
-        if is_against and case.attention is not Attention.CONFLICT:
-            yield f"attempt {act.attempt} sent late and reported, and there is no Conflict"
-
-
 def lease_lost_without_a_fault(case: Case) -> Iterator[str]:
-    """Or a fault in renewing would pass for a late sender."""
+    """A lost lease pays nothing twice, so no other rule would see a fault in renewing."""
     for line in case.undisturbed_waits():
         if case.lease_end(line.attempt) < line.at:
             yield f"the lease of attempt {line.attempt} ended while its worker ran undisturbed"
 
 
 def started_after_its_lease(case: Case) -> Iterator[str]:
-    """Or a library that starts on a claim that is already stale would pass for a late sender."""
+    """A person may have settled a claim that is stale, so nothing may start on one."""
     stalled = {line.attempt for line in case.steps(Step.STALLED)}
     for line in case.steps(Step.STARTED):
-        end = case.last_lease(line.attempt, partial(_may_have_been_stored_by, line.at))
+        ends = case.lease_ends(line.attempt, partial(_may_have_been_stored_by, line.at))
+        end = max(ends, default=math.inf)
         if line.attempt not in stalled and line.at > end + _CLOCK_ERROR_SECONDS:
             yield f"attempt {line.attempt} started {line.at - end:.1f}s after its lease had ended"
+
+
+def _was_stored(request: LeaseRequest) -> bool:
+    return request.status in _STORED
 
 
 def _may_have_been_stored_by(moment: float, request: LeaseRequest) -> bool:
@@ -235,9 +249,9 @@ RULES: tuple[Callable[[Case], Iterator[str]], ...] = (
     started_without_a_claim,
     committed_but_did_not_act,
     failed_but_acted,
+    failed_while_its_worker_lived,
     doubt_not_reported,
     history_not_whole,
-    late_sender_without_conflict,
     lease_lost_without_a_fault,
     started_after_its_lease,
     wrong_answer,
@@ -268,7 +282,10 @@ def _cases(
 ) -> dict[str, Case]:
     survivors = frozenset(line.worker for line in lines if line.step is Step.EXITED)
     hitches = [r.until - LEASE_SECONDS for r in lease_requests if not _was_answered_promptly(r)]
-    cases: dict[str, Case] = defaultdict(lambda: Case(survivors=survivors, hitches=hitches))
+    killed_at = {line.worker: line.at for line in lines if line.step is Step.KILLED}
+    cases: dict[str, Case] = defaultdict(
+        lambda: Case(survivors=survivors, killed_at=killed_at, hitches=hitches)
+    )
     for request in lease_requests:
         cases[request.key].lease_requests.append(request)
     for act in acts:
@@ -291,7 +308,7 @@ def _was_answered_promptly(request: LeaseRequest) -> bool:
 
 
 def _figures(case: Case) -> dict[str, int]:
-    doubts, late = case.doubts(), list(filter(case.is_late, case.acts))
+    doubts, late = case.doubts(), list(filter(case.follows_a_lapse, case.acts))
     is_conflict = case.attention is Attention.CONFLICT
     settled = {e.attempt for e in case.history if e.evidence and e.state in _SETTLED}
     resolved = {e.attempt for e in case.history if e.source is Source.RESOLUTION}
@@ -310,10 +327,10 @@ def _figures(case: Case) -> dict[str, int]:
         "acts": len(case.acts),
         "doubts": len(doubts),
         "doubts_settled_by_evidence": by_evidence,
-        "doubts_without_late_senders": 0 if late else len(doubts),
-        "doubts_without_late_senders_settled_by_evidence": 0 if late else by_evidence,
         "doubts_in_conflict": len(doubts) if is_conflict else 0,
-        "late_senders": len(late),
-        "late_senders_in_conflict": len(late) if is_conflict else 0,
-        "late_duplicates": len(case.acts) - 1 if late else 0,
+        "doubts_freed_after_a_kill": sum(
+            line.worker in case.killed_at for line, _ in case.freed_unreported()
+        ),
+        "sends_after_a_lapse": len(late),
+        "second_payments": len(case.acts[1:]),
     }

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chaos.logs import Line, Step
+from chaos.logs import Line, Step, true_time
 from chaos.payments import is_long, key_of
 
 _WORKERS = 3
@@ -18,11 +18,13 @@ _DELIVERED_TWICE = 0.03
 
 @dataclass(eq=False)
 class Member:
+    number: int
     process: asyncio.subprocess.Process
     owed: set[str] = field(default_factory=set)
     untried: set[str] = field(default_factory=set)
     has_spoken: bool = False
     frozen_at: str | None = None
+    held: list[str] = field(default_factory=list)
     skews: int = 0
 
     def order(self, order: str) -> None:
@@ -60,6 +62,7 @@ class Crew:
             self._feed(member)
 
     async def replace(self, member: Member) -> None:
+        self.lines.append(Line(member.number, Step.KILLED, at=true_time()))
         member.process.kill()
         successor = self.members[self.members.index(member)] = await self._hire()
         self.redeliver(member)
@@ -69,6 +72,10 @@ class Crew:
         """What a queue does when a consumer goes quiet."""
         for key in sorted(member.owed):
             self._another(member).deliver(key)
+
+    def deliver_to_all(self, key: str) -> None:
+        for member in self.members:
+            member.deliver(key)
 
     async def dismiss(self) -> None:
         """A worker that exits in good order has had the time to write every report."""
@@ -92,28 +99,31 @@ class Crew:
                 stderr=errors,
                 start_new_session=True,  # Ctrl-C is for the harness, which then ends them.
             )
-        member = Member(process)
-        self._listeners.append(asyncio.create_task(self._listen(member, len(self._listeners))))
+        member = Member(len(self._listeners), process)
+        self._listeners.append(asyncio.create_task(self._listen(member)))
         return member
 
-    async def _listen(self, member: Member, number: int) -> None:
+    async def _listen(self, member: Member) -> None:
         assert member.process.stdout is not None
         async for text in member.process.stdout:
             step, *rest = json.loads(text)
-            self.lines.append(line := Line(number, Step(step), *rest))
+            self.lines.append(line := Line(member.number, Step(step), *rest))
             member.has_spoken = True
             if line.step is Step.FROZE:
                 member.frozen_at = line.key
+            if line.step is Step.HELD:
+                member.held.append(line.key)
             member.skews += line.step is Step.SKEWED
             if line.step is Step.ANSWERED or line.detail == "Conflict":
                 member.owed.discard(line.key)
                 self.finished.add(line.key)
             # With the ledger down, new calls would pile up without bound.
-            if line.step is Step.ANSWERED or line.detail in ("OutcomeUnknown", "Conflict"):
+            is_in_doubt = line.detail in ("OutcomeUnknown", "Conflict")
+            if line.step in (Step.ANSWERED, Step.HELD) or is_in_doubt:
                 member.untried.discard(line.key)
                 self._feed(member)
         if await member.process.wait() == 0:
-            self.lines.append(Line(number, Step.EXITED))
+            self.lines.append(Line(member.number, Step.EXITED))
 
     def _feed(self, member: Member) -> None:
         while (

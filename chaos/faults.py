@@ -1,6 +1,7 @@
 """Every fault, and the order that a seed gives them. Each returns only once it has happened."""
 
 import asyncio
+import os
 import random
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -10,13 +11,16 @@ from functools import partial
 from pathlib import Path
 
 from chaos.crew import Crew, Member
-from chaos.logs import LEASE_SECONDS
+from chaos.logs import LEASE_SECONDS, true_time
 from chaos.mishaps import Mishap
-from chaos.provider import Provider
+from chaos.provider import ABSENCE_IS_FINAL_AFTER, Listing, Provider
 from chaos.relay import Relay
 from chaos.site import Site
+from kubeffect.api.effect import State
+from kubeffect.kube.client import KubeError
 
 _LONGEST_FREEZE_SECONDS = 90
+_HELD_CALLS = 4
 # One worker is never killed, so that the checker can demand each of its reports.
 _ANY, _SURVIVOR, _MORTAL = slice(None), slice(1), slice(1, None)
 
@@ -68,18 +72,49 @@ async def _freeze_worker(scene: Scene, dice: random.Random) -> None:
         member.process.send_signal(signal.SIGCONT)
 
 
-async def _freeze_before_sending(scene: Scene, dice: random.Random) -> None:
-    """The worst moment, and for so long that its call is declared FAILED and made again."""
+async def _freeze_then_thaw(scene: Scene, dice: random.Random) -> None:
     async with _victim(scene, dice, _SURVIVOR) as member:
-        member.frozen_at = None
-        member.order("freeze")
-        status = Path(f"/proc/{member.process.pid}/status")
-        await until(lambda: member.frozen_at and "(stopped)" in status.read_text())
-        scene.crew.redeliver(member)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_FREEZE_SECONDS):
-                await until(lambda: member.frozen_at in scene.crew.finished)
+        await _freeze_before_sending(scene, member)
         member.process.send_signal(signal.SIGCONT)
+
+
+async def _freeze_then_kill(scene: Scene, dice: random.Random) -> None:
+    async with _victim(scene, dice, _MORTAL) as member:
+        await _freeze_before_sending(scene, member)
+        await scene.crew.replace(member)
+
+
+async def _freeze_before_sending(scene: Scene, member: Member) -> None:
+    """The worst moment, and until a verifier has looked after the lease and the window."""
+    member.frozen_at = None
+    member.order("freeze")
+    status = Path(f"/proc/{member.process.pid}/status")
+    await until(lambda: member.frozen_at and "(stopped)" in status.read_text())
+    key = member.frozen_at
+    assert key is not None
+    overdue_at = true_time() + LEASE_SECONDS + ABSENCE_IS_FINAL_AFTER
+    scene.crew.deliver_to_all(key)
+    scene.crew.redeliver(member)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LONGEST_FREEZE_SECONDS):
+            # Only a control lets another worker finish it.
+            while key not in scene.crew.finished:
+                if await asyncio.to_thread(_stayed_blocked, scene.site, key, overdue_at):
+                    return
+                await asyncio.sleep(0.5)
+
+
+def _stayed_blocked(site: Site, key: str, since: float) -> bool:
+    """Whether a read that began after `since` found nothing, and did not free the key."""
+    try:
+        effect = site.effect(key)
+    except KubeError:
+        return False
+    if effect is None or not (history := effect.status.history):
+        return False
+    found = history[-1].evidence
+    is_overdue = found and found.observed == "absent" and found.read_at.timestamp() > since
+    return bool(is_overdue) and effect.status.state is not State.FAILED
 
 
 async def _skew_clock(scene: Scene, dice: random.Random) -> None:
@@ -100,6 +135,10 @@ async def _at_api_server(mishap: Mishap, scene: Scene, dice: random.Random) -> N
         await met.wait()
 
 
+async def _list_oddly(kind: Listing, scene: Scene, _: random.Random) -> None:
+    await scene.provider.list_oddly(kind)
+
+
 async def _fail_a_read(scene: Scene, _: random.Random) -> None:
     scene.provider.reads_to_fail += 1
     while scene.provider.reads_to_fail:  # Only a doubt brings a verifier.
@@ -117,6 +156,34 @@ async def _restart(name: str, scene: Scene, _: random.Random) -> None:
         scene.workers_path.takes_new_clients = True
 
 
+async def _outlast_the_lease(scene: Scene, dice: random.Random) -> None:
+    """Healthy calls lose their leases. Half pay during the outage, and half long after it."""
+    crew = scene.crew
+    async with scene.restarting:
+        async with _victim(scene, dice) as member:
+            member.held = []
+            for _ in range(_HELD_CALLS):
+                member.order("hold")
+            await until(lambda: len(member.held) == _HELD_CALLS)
+        held, pid = member.held, scene.site.cluster.control_plane.api_server.pid
+        assert pid is not None
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            await asyncio.sleep(dice.uniform(1.5, 2.5) * LEASE_SECONDS)
+            for key in held:
+                crew.deliver_to_all(key)
+            for each in crew.members:
+                crew.redeliver(each)
+            for key in held[::2]:
+                member.order(f"release {key}")
+            await asyncio.sleep(0.5)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    await asyncio.sleep(ABSENCE_IS_FINAL_AFTER + LEASE_SECONDS)
+    for key in held[1::2]:
+        member.order(f"release {key}")
+
+
 async def _compact_watch(scene: Scene, _: random.Random) -> None:
     async with scene.restarting:
         while not await asyncio.to_thread(scene.site.compact_etcd):
@@ -128,11 +195,14 @@ async def _compact_watch(scene: Scene, _: random.Random) -> None:
 FAULTS: dict[str, tuple[Fault, int]] = {
     "worker-killed": (_kill_worker, 4),
     "worker-frozen": (_freeze_worker, 3),
-    "worker-frozen-before-sending": (_freeze_before_sending, 0),
+    "worker-frozen-then-sends": (_freeze_then_thaw, 0),
+    "worker-frozen-then-killed": (_freeze_then_kill, 0),
     "worker-clock-skewed": (_skew_clock, 3),
     **{f"provider-{mishap}": (partial(_at_provider, mishap), 4) for mishap in Mishap},
     "provider-read-failed": (_fail_a_read, 1),
+    **{f"provider-{kind}": (partial(_list_oddly, kind), 1) for kind in Listing},
     **{f"api-{mishap}": (partial(_at_api_server, mishap), 5) for mishap in Mishap},
+    "api-server-outage": (_outlast_the_lease, 0),
     "api-server-restarted": (partial(_restart, "kube-apiserver"), 0),
     "etcd-restarted": (partial(_restart, "etcd"), 0),
     "operator-restarted": (partial(_restart, "operator"), 1),

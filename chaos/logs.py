@@ -40,6 +40,8 @@ class Step(StrEnum):
     STALLED = "Stalled"
     STARTED = "Started"
     FROZE = "Froze"
+    # A healthy call that will not send until it is told to.
+    HELD = "Held"
     # A long call is about to send. Its process either ran all the while, or stood still at times.
     WAITED_AWAKE = "WaitedAwake"
     WAITED_STALLED = "WaitedStalled"
@@ -51,7 +53,9 @@ class Step(StrEnum):
     ANSWERED = "Answered"
     REFUSED = "Refused"
     CRASHED = "Crashed"
+    # How its process ended.
     EXITED = "Exited"
+    KILLED = "Killed"
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,13 +12,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from chaos import checker
+from chaos.builds import Build
 from chaos.crew import Crew
 from chaos.faults import FAULTS, Scene, schedule, until
 from chaos.provider import Provider
 from chaos.relay import Relay
 from chaos.site import Site, kill
 from chaos.summary import Summary
-from chaos.worker import Build
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.errors import SetupError
 from kubeffect.local.cluster import LocalCluster
@@ -39,9 +39,9 @@ class Round:
 
 
 def play(plan: Round, cluster: LocalCluster, directory: Path) -> Summary:
-    """Leaves in `directory` the logs, and after a violation all that the checker read."""
+    """Leaves in `directory` the logs, and all that the checker read if anything was amiss."""
     try:
-        return asyncio.run(_Play(plan, Site(cluster, plan.build.value), directory).run())
+        return asyncio.run(_Play(plan, Site(cluster, plan.build), directory).run())
     finally:
         kill(cluster.operator)
         for log in cluster.operator.log.parent.glob("operator*"):
@@ -69,7 +69,7 @@ class _Play:
         figures, violations = checker.check(
             scene.provider.acts, scene.crew.lines, ledger, scene.workers_path.lease_requests
         )
-        if violations:
+        if violations or figures["doubts"] > figures["doubts_settled_by_evidence"]:
             self._keep_evidence(scene, ledger)
         return Summary(figures, self._happened, violations, rounds=1)
 

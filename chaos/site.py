@@ -15,9 +15,11 @@ from pathlib import Path
 
 import yaml
 
+from chaos.builds import Build
 from chaos.logs import LEASE_SECONDS
 from chaos.provider import ABSENCE_IS_FINAL_AFTER
 from kubeffect.api.effect import Effect
+from kubeffect.core.keys import effect_name
 from kubeffect.kube.client import Client
 from kubeffect.kube.store import Store
 from kubeffect.local.cluster import VERIFIER_IMAGE, LocalCluster
@@ -49,6 +51,8 @@ spec:
   http:
     url: "http://{provider}/payments?payment={{payment}}"
     records: body.data
+    {wholeness}
+    select: record.payment == args.payment
     match: has(record.id)
     result: record.id
 ---
@@ -61,6 +65,10 @@ spec:
   lease: {lease}s
   verification: {{verifier: payments, when: OnDoubt, schedule: [1s, 3s, 3s, 5s, 10s, 20s]}}
 """
+_READS_IT_ALL = """cursor: body.resume_at
+    cursorParameter: page
+    complete: body.shards.answered == body.shards.asked"""
+_TRUSTS_ONE_REPLY = 'complete: "true"'
 
 
 @contextmanager
@@ -75,9 +83,10 @@ def throwaway_cluster() -> Iterator[LocalCluster]:
 
 
 class Site:
-    def __init__(self, cluster: LocalCluster, namespace: str) -> None:
+    def __init__(self, cluster: LocalCluster, build: Build) -> None:
         self.cluster = cluster
-        self.namespace = namespace
+        self.namespace = build.value
+        self._wholeness = _TRUSTS_ONE_REPLY if build is Build.TRUSTS_ONE_REPLY else _READS_IT_ALL
         self.worker_kubeconfig = cluster.directory / "relayed-worker.kubeconfig"
         self.tls = ssl.create_default_context(cafile=cluster.directory / "pki/apiserver-ca.crt")
         self._operator_kubeconfig = cluster.directory / "relayed-operator.kubeconfig"
@@ -90,6 +99,7 @@ class Site:
             window=ABSENCE_IS_FINAL_AFTER,
             provider=f"{LOOPBACK}:{provider_port}",
             lease=LEASE_SECONDS,
+            wholeness=self._wholeness,
         )
         subprocess.run(
             [cluster.kubectl, "create", "--validate=false", "-n", self.namespace, "-f", "-"],
@@ -134,6 +144,9 @@ class Site:
             etcd.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
             return etcd.getresponse().status == 200
         return False
+
+    def effect(self, key: str) -> Effect | None:
+        return self._store.get(Effect, self.namespace, effect_name(key))
 
     def effects(self, **fields: str) -> list[Effect]:
         selector = {f"status.{name}": value for name, value in fields.items()}

@@ -29,24 +29,16 @@ class Summary:
         )
 
     @property
-    def shares(self) -> dict[str, float | None]:
-        return {
-            "share_settled_by_evidence": self._share_of("doubts"),
-            "share_settled_by_evidence_without_late_senders": self._share_of(
-                "doubts_without_late_senders"
-            ),
-        }
-
-    def _share_of(self, doubts: str) -> float | None:
-        count = self.figures[doubts]
-        return self.figures[f"{doubts}_settled_by_evidence"] / count if count else None
+    def share_settled_by_evidence(self) -> float | None:
+        doubts = self.figures["doubts"]
+        return self.figures["doubts_settled_by_evidence"] / doubts if doubts else None
 
     def as_json(self) -> Json:
         return {
             "rounds": self.rounds,
             "seconds": round(self.seconds),
             **self.figures,
-            **self.shares,
+            "share_settled_by_evidence": self.share_settled_by_evidence,
             "faults": self.faults.total(),
             "faults_by_kind": dict(sorted(self.faults.items())),
             "violations": [asdict(violation) for violation in self.violations],
@@ -54,12 +46,10 @@ class Summary:
 
     def __str__(self) -> str:
         broken = Counter(violation.rule for violation in self.violations)
+        share = self.share_settled_by_evidence
         rows = [
             *((name.replace("_", " "), f"{count:,}") for name, count in self.figures.items()),
-            *(
-                (name.replace("_", " "), "-" if share is None else f"{share:.1%}")
-                for name, share in self.shares.items()
-            ),
+            ("share settled by evidence", "-" if share is None else f"{share:.1%}"),
             ("faults", f"{self.faults.total():,}"),
             *((f"  {kind}", f"{count:,}") for kind, count in sorted(self.faults.items())),
             ("violations", f"{broken.total():,}"),

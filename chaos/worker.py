@@ -18,15 +18,15 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
-from enum import StrEnum
 from typing import Literal
 from unittest import mock
 
 import kubeffect
+from chaos.builds import Build
 from chaos.logs import LEASE_SECONDS, Step, true_time
 from chaos.payments import is_long, reports_in_background
 from chaos.provider import WORKER_PATIENCE_SECONDS
-from kubeffect.calls import flow
+from kubeffect.calls import flow, processes
 from kubeffect.calls.renewer import Renewer
 from kubeffect.core.history import Reason
 from kubeffect.core.reports import Report
@@ -39,14 +39,6 @@ _LONG_CALL_SECONDS = 1.5 * LEASE_SECONDS
 _TICK_SECONDS, _STALL_SECONDS = 0.1, 0.5
 
 _Way = Callable[[str], Awaitable[str]]
-
-
-class Build(StrEnum):
-    KUBEFFECT = "kubeffect"
-    PLAIN_RETRY = "plain-retry"
-    UNKNOWN_IS_FAILED = "unknown-is-failed"
-    NEVER_RENEWS = "never-renews"
-    TRUSTS_ITS_CLOCK = "trusts-its-clock"
 
 
 class NoReceipt(Exception):
@@ -83,6 +75,8 @@ class Worker:
         self._is_open = True
         self._stalls = _Stalls()
         self._freeze = threading.Semaphore(0)
+        self._hold = threading.Semaphore(0)
+        self._held: dict[str, threading.Event] = {}
         self._tries: dict[str, int] = defaultdict(int)
         ledger = kubeffect.Ledger(kubeconfig=kubeconfig, timeout=_LEDGER_PATIENCE_SECONDS)
         self._ways = self._protected(ledger, "foreground")
@@ -122,6 +116,10 @@ class Worker:
                         log(Step.SKEWED)
                     case ["freeze"]:
                         self._freeze.release()
+                    case ["hold"]:
+                        self._hold.release()
+                    case ["release", key]:
+                        self._held[key].set()
             self._is_open = False
 
     async def _insist(self, key: str) -> None:
@@ -161,6 +159,10 @@ class Worker:
             log(Step.FROZE, key, attempt)
             signal.raise_signal(signal.SIGSTOP)
             path += "&spared=true"  # Another fault could keep this one from paying.
+        elif self._hold.acquire(blocking=False):
+            released = self._held[key] = threading.Event()
+            log(Step.HELD, key, attempt)
+            released.wait()
         try:
             receipt = self._send(path)
         except Exception as error:
@@ -174,7 +176,7 @@ class Worker:
         provider = http.client.HTTPConnection(LOOPBACK, self._port, timeout=WORKER_PATIENCE_SECONDS)
         try:
             with closing(provider):
-                provider.request("POST", path)
+                provider.request("POST", f"{path}&sent_at={true_time()}")
                 reply = provider.getresponse()
                 if reply.status == 429:
                     raise kubeffect.NotExecuted("throttled")
@@ -207,6 +209,8 @@ def main(build: Build, kubeconfig: str, provider_port: int) -> None:
     elif build is Build.TRUSTS_ITS_CLOCK:
         own_clock = mock.patch.object(ServerClock, "now").start()
         own_clock.side_effect = lambda: datetime.fromtimestamp(time.time(), UTC)
+    elif build is Build.SILENT_IS_GONE:
+        mock.patch.object(processes, "has_ended", return_value=True).start()
     asyncio.run(Worker(build, kubeconfig, provider_port).obey())
 
 

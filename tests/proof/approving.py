@@ -7,7 +7,8 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.core import approvals
 from kubeffect.core.policy import Grant
 from tests.proof.promises import require
-from tests.proof.world import LEASE, POLICY, World
+from tests.proof.simulation import LEASE
+from tests.proof.world import POLICY, World
 
 REQUIRED, EXPIRY = 2, timedelta(seconds=40)
 TERMS = {
@@ -22,7 +23,7 @@ class ApprovingWorld(World):
 
     def __init__(self, seed):
         super().__init__(seed)
-        self._roles += [self.approver] * 2
+        self.roles += [self.approver] * 2
 
     def approver(self):
         """May be the caller itself, and may speak of a request that has since been replaced."""

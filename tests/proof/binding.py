@@ -1,47 +1,59 @@
-"""A `World` whose workers bind an order before they send, and whose provider may reject it."""
+"""A `World` whose workers bind a database transaction before they commit it. Some abort."""
 
 from kubeffect.api.effect import State
-from kubeffect.core import history, leases
+from kubeffect.api.verifier import EffectVerifier
+from kubeffect.core import leases
 from kubeffect.core.transitions import has_live_lease, in_conflict, known_state
-from tests.proof.world import WINDOW, World
+from tests.proof.world import World
+
+DATABASE = {"dsn": {"secretKeyRef": {"name": "database", "key": "dsn"}}, "transaction": {}}
 
 
 class BindingWorld(World):
+    verifier_spec = EffectVerifier.model_validate(
+        {
+            "metadata": {"name": "database"},
+            "spec": {"strength": "IndependentSession", "postgres": DATABASE},
+        }
+    )
     # Callers and the person are mostly away, so that a lapsed worker can come back.
     tempers = ((6, 0, 0.002),)
 
     def __init__(self, seed):
         super().__init__(seed)
-        # The provider never acts on these, and a worker sends only under its latest order.
-        self._rejected = set()
+        # These never commit, and a worker writes only in its latest transaction.
+        self._aborted = set()
 
     def prepare(self, claimed):
-        """Binds one order after another, until the provider takes one."""
+        """Binds one transaction after another, until one does not abort."""
         while True:
-            order = self.random.randbytes(8).hex()
-            if not (yield from self._bind(claimed, order)):
+            transaction = self.new_id()
+            if not (yield from self._bind(claimed, transaction)):
                 self.reached["bound too late"] += 1
                 return False
             if self.random.random() < 0.4:
                 return True
-            self._rejected.add(order)
+            self._aborted.add(transaction)
             yield from self.renew(claimed)
 
-    def _bind(self, claimed, order):
+    def _bind(self, claimed, transaction):
         attempt_id = claimed.spec.attempt.id
         effect = yield from self.update_own(
-            claimed, lambda e, now: leases.bind(e, attempt_id, {"order": order}, now)
+            claimed, lambda e, now: leases.bind(e, attempt_id, {"transaction": transaction}, now)
         )
         is_running = effect is not None and leases.is_running(effect, attempt_id)
         return is_running and has_live_lease(effect, self.now) and not in_conflict(effect)
 
     def read_provider(self, binding):
-        seen, order = (yield from super().read_provider(binding)), binding.facts.get("order")
-        if seen.observed != "absent" or order not in self._rejected:
+        seen, transaction = (
+            (yield from super().read_provider(binding)),
+            binding.facts.get("transaction"),
+        )
+        if seen.observed != "absent" or transaction not in self._aborted:
             return seen
         if self.random.random() < 0.7:
             yield from self.pause()
-        return seen.but(finality_ref=order)
+        return seen.but(finality_ref=transaction)
 
     def observe(self, role, before, after):
         super().observe(role, before, after)
@@ -49,7 +61,9 @@ class BindingWorld(World):
             return
         for entry in after.status.history[len(before.status.history) :]:
             if entry.evidence and entry.evidence.finality_ref:
-                is_early = entry.evidence.read_at < history.quiet_since(before) + WINDOW
-                self.reached["FAILED by a finalityRef"] += is_early and entry.state is State.FAILED
+                is_alive = before.spec.attempt.id in self.may_yet_send
+                self.reached["FAILED while its worker lives"] += (
+                    is_alive and entry.state == "FAILED"
+                )
                 has_acted = any(not act.is_late for act in self.acts)
                 self.reached["acted under facts that were not checked"] += has_acted

@@ -19,15 +19,21 @@ def holds_lease(world, attempt):
     )
 
 
+def has_reported(effect):
+    latest = effect.spec.attempt.number
+    return any(e.source == "Executor" and e.attempt == latest for e in effect.status.history)
+
+
 def hold_now(world):
     """After every step."""
     if world.effect is None:
         return require(not world.acts, "no record, no call")
     state, latest = world.effect.status.state, world.effect.spec.attempt.number
     require(state != "COMMITTED" or world.acts, "what is COMMITTED acted")
-    on_time = [act for act in world.acts if not act.is_late]
-    require(len(on_time) <= 1, "no key acts twice")
-    for act in on_time:
+    # The one exception: a person called it FAILED, and its silent worker then sent.
+    acts = [a for a in world.acts if not (a.is_late and a.attempt_id in world.failed_by_a_person)]
+    require(len(acts) <= 1, "no key acts twice")
+    for act in acts:
         require(act.attempt == latest and state != "FAILED", "what is FAILED did not act")
     return None
 
@@ -53,6 +59,9 @@ def hold_across(world, role, before, after):
             require(not holds_lease(world, before.spec.attempt), "a live lease is left alone")
         if old.state == "AMBIGUOUS":
             require(added and added[-1].source in ("Verifier", "Resolution"), "two ways out")
+        if new.state == "FAILED" and added and added[-1].source == "Verifier":
+            require(before.spec.resolution is None, "no absence overtakes a person's word")
+    _mind_silent_workers(world, role, before, after)
     if old.attention == "Conflict" != new.attention:
         require(added and added[-1].source == "Resolution", "only a person clears a Conflict")
     for entry in added:
@@ -61,6 +70,14 @@ def hold_across(world, role, before, after):
             require(new.attention == "Conflict", "a late success is a Conflict")
     if new.state == "AMBIGUOUS" and old.state != "AMBIGUOUS" and new.attention is None:
         require(any(e.reason == "CannotTell" for e in new.history), "each doubt is reported")
+
+
+def _mind_silent_workers(world, role, before, after):
+    if gone := after.status.worker_gone:
+        require(gone.attempt_id not in world.may_yet_send, "who is gone cannot send")
+    if role == "caller" and after.spec.attempt == before.spec.attempt:
+        is_alive = before.spec.attempt.id in world.may_yet_send
+        require(not is_alive, "a caller leaves a silent worker's record alone")
 
 
 def start_once_and_on_record(world, attempt):

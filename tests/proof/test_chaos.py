@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import kubeffect
+from chaos.builds import Build
 from chaos.faults import FAULTS, schedule
 from chaos.rounds import Round, play
 from chaos.site import throwaway_cluster
-from chaos.worker import Build
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -42,10 +42,27 @@ def test_no_fault_makes_a_key_act_twice(own_cluster, tmp_path):
     assert summary.violations == []
     assert set(summary.faults) == set(FAULTS)
     assert summary.figures["calls"] >= 200
-    assert summary.figures["doubts_settled_by_evidence"] > 0
-    assert summary.figures["late_senders_in_conflict"] > 0
+    assert summary.figures["acts"] == summary.figures["calls"]
+    assert summary.figures["doubts_settled_by_evidence"] == summary.figures["doubts"] > 0
+    assert summary.figures["doubts_freed_after_a_kill"] > 0
+    assert summary.figures["sends_after_a_lapse"] > 0
     assert summary.figures["long_calls"] > 0
     assert summary.figures["background_calls"] > 0
+
+
+@pytest.mark.slow
+def test_the_checker_fails_a_build_that_takes_a_silent_worker_for_gone(own_cluster, tmp_path):
+    plan = Round("1", 20, 1, Build.SILENT_IS_GONE, kinds=["worker-frozen-then-sends"])
+    summary = play(plan, own_cluster, tmp_path)
+    rules = {"acted_twice", "failed_but_acted", "failed_while_its_worker_lived"}
+    assert rules <= {violation.rule for violation in summary.violations}
+
+
+@pytest.mark.slow
+def test_the_checker_fails_a_verifier_that_trusts_one_reply(own_cluster, tmp_path):
+    kinds = ["provider-pages", "provider-answers-in-part"]
+    summary = play(Round("1", 20, 2, Build.TRUSTS_ONE_REPLY, kinds), own_cluster, tmp_path)
+    assert len({found.key for found in summary.violations if found.rule == "acted_twice"}) >= 2
 
 
 @pytest.mark.slow
@@ -72,7 +89,9 @@ def test_the_library_reads_no_wall_clock_that_the_skew_misses():
     layers = ("api", "calls", "core", "kube")
     sources = [path for layer in layers for path in (package / layer).rglob("*.py")]
     assert any("time.time()" in path.read_text() for path in sources)
-    assert [path for path in sources if other_clocks.search(path.read_text())] == []
+    # That one compares the node's clock with the kubelet's word, and never with a lease.
+    found = [path.name for path in sources if other_clocks.search(path.read_text())]
+    assert found == ["processes.py"]
 
 
 def test_a_seed_gives_one_schedule():

@@ -12,7 +12,7 @@ from kubeffect.api.effect import Effect
 SOURCES = {
     **dict.fromkeys(("Claimed", "LeaseLapsed"), "Caller"),
     **dict.fromkeys(("Returned", "Raised", "NotExecuted"), "Executor"),
-    **dict.fromkeys(("Present", "FinallyAbsent"), "Verifier"),
+    **dict.fromkeys(("Present", "AbsentSoFar", "FinallyAbsent"), "Verifier"),
     "Resolved": "Resolution",
 }
 EVIDENCE = {"strength": "IndependentSystem", "observed": "present", "verdict": "confirmed"}
@@ -44,6 +44,7 @@ def ran(attempt, *ending):
 
 ANSWER = [Line(0, Step.ANSWERED, "k", detail="receipt")]
 EXIT = [Line(0, Step.EXITED)]
+KILL = [Line(0, Step.KILLED, at=5)]
 CLAIM = "1 Claimed EXECUTING"
 COMMIT = f"{CLAIM}, 1 Returned COMMITTED"
 DOUBT = f"{CLAIM}, 1 Raised AMBIGUOUS"
@@ -75,17 +76,22 @@ def broken_rules(acts, lines, ledger, leases=()):
 BROKEN = [
     ("acted_twice", [act(), act(2, at=31)], ran(1) + PAID_AGAIN, record(GIVEN_UP)),
     ("acted_twice", [act(), act(at=9)], PAID, record(COMMIT)),
+    ("acted_twice", LATE_DUPLICATE, PAID + PAID_AGAIN, record(OVERTAKEN, attention="Conflict")),
     ("started_without_a_claim", [act()], PAID, []),
     ("started_without_a_claim", [act()], ran(1) + PAID, record(COMMIT)),
     ("committed_but_did_not_act", [], PAID, record(COMMIT)),
     ("failed_but_acted", [act()], [], record(f"{CLAIM}, 1 NotExecuted FAILED")),
-    # The worker gave up within its lease, so the network was slow and not the worker.
     (
         "failed_but_acted",
         [act(at=15)],
         ran(1, Step.RAISED),
         record(f"{DOUBT}, 1 FinallyAbsent FAILED"),
     ),
+    ("failed_but_acted", [act(at=45)], ran(1) + KILL, record(GIVEN_UP)),
+    ("failed_while_its_worker_lived", [], ran(1), record(GIVEN_UP)),
+    ("failed_while_its_worker_lived", [], PAID, record(OVERTAKEN)),
+    ("failed_while_its_worker_lived", [], [*ran(1), Line(0, Step.KILLED, at=25)], record(GIVEN_UP)),
+    ("failed_while_its_worker_lived", [], [*ran(1), Line(1, Step.KILLED, at=5)], record(GIVEN_UP)),
     ("doubt_not_reported", [], ran(1), record(CLAIM)),
     ("doubt_not_reported", [], ran(1), record(f"{CLAIM}, 1 NotExecuted FAILED")),
     ("doubt_not_reported", [act()], PAID, record(CLAIM, state="COMMITTED")),
@@ -96,7 +102,6 @@ BROKEN = [
     ("history_not_whole", [], [], record(DOUBT, state="COMMITTED")),
     ("history_not_whole", [act()], ran(1, Step.RAISED), record(COMMIT)),
     ("history_not_whole", [act()], PAID + EXIT, record(f"{CLAIM}, 1 Present COMMITTED")),
-    ("late_sender_without_conflict", LATE_DUPLICATE, PAID + PAID_AGAIN, record(OVERTAKEN)),
     ("lease_lost_without_a_fault", [act(at=5)], long_call(), record(COMMIT)),
     ("started_after_its_lease", [], started(at=5), record(CLAIM)),
     ("wrong_answer", [act()], [Line(0, Step.ANSWERED, "k", detail="other")], record(COMMIT)),
@@ -111,11 +116,13 @@ def test_a_broken_rule_is_named(rule, acts, lines, ledger):
 
 
 @pytest.mark.parametrize(
-    ("status", "rules"), [(200, {"acted_twice", "failed_but_acted"}), (409, set()), (None, set())]
+    ("leases", "count"),
+    [([asked(2.5)], 0), ([asked(2.5, 409)], 1), ([asked(2.5, None)], 1), ([asked(4)], 1)],
+    ids=["renewed", "renewal refused", "renewal lost", "renewed after a gap"],
 )
-def test_a_send_is_late_only_after_the_last_lease_that_was_stored(status, rules):
-    acts, lines = [act(at=5), act(2, at=31)], ran(1) + PAID_AGAIN
-    assert broken_rules(acts, lines, record(GIVEN_UP), [asked(2.5, status)]) == rules
+def test_a_send_follows_a_lapse_unless_stored_leases_cover_the_time_before_it(leases, count):
+    figures, violations = check([act(at=5)], PAID, record(COMMIT), leases)
+    assert (figures["sends_after_a_lapse"], violations) == (count, [])
 
 
 @pytest.mark.parametrize(
@@ -192,7 +199,7 @@ def test_every_rule_is_shown_to_fail():
             [act()],
             [Line(0, Step.STARTED, "k", 1, "background"), *PAID[1:]],
             record(f"{CLAIM}, 1 Present COMMITTED"),
-            {"background_calls": 1, "doubts_without_late_senders_settled_by_evidence": 1},
+            {"background_calls": 1, "doubts_settled_by_evidence": 1},
         ),
         (
             [act()],
@@ -201,16 +208,22 @@ def test_every_rule_is_shown_to_fail():
             {"doubts": 1, "doubts_settled_by_evidence": 0},
         ),
         (
-            LATE_DUPLICATE,
-            PAID + PAID_AGAIN + EXIT,
-            record(OVERTAKEN, attention="Conflict"),
-            {"late_duplicates": 1, "late_senders_in_conflict": 1, "doubts_settled_by_evidence": 0},
+            [act(at=15)],
+            PAID + EXIT,
+            record(f"{CLAIM}, 1 AbsentSoFar EXECUTING, 1 Returned COMMITTED"),
+            {"sends_after_a_lapse": 1, "doubts": 0, "second_payments": 0},
         ),
         (
-            LATE_DUPLICATE,
-            ran(1) + PAID_AGAIN,
+            [act(2, at=31)],
+            ran(1) + KILL + PAID_AGAIN,
             record(GIVEN_UP),
-            {"late_senders": 1, "late_senders_in_conflict": 0},
+            {"doubts_freed_after_a_kill": 1, "doubts_settled_by_evidence": 1},
+        ),
+        (
+            [act(2, at=31)],
+            ran(1, Step.RAISED) + PAID_AGAIN,
+            record(f"{DOUBT}, 1 FinallyAbsent FAILED, {AGAIN}"),
+            {"doubts_freed_after_a_kill": 0, "doubts_settled_by_evidence": 1},
         ),
     ],
     ids=[
@@ -218,8 +231,9 @@ def test_every_rule_is_shown_to_fail():
         "evidence",
         "died before its background report",
         "person",
-        "late sender",
-        "late sender that died",
+        "silent, and then sent",
+        "killed before it sent",
+        "reported a doubt",
     ],
 )
 def test_what_is_in_order_is_counted_and_no_violation(acts, lines, ledger, expected):
@@ -234,7 +248,6 @@ def test_the_figures_of_rounds_add_up():
     late = check(LATE_DUPLICATE, PAID + PAID_AGAIN, record(OVERTAKEN, attention="Conflict"), [])
     rounds = [Summary(figures, violations=found) for figures, found in (unreported, settled, late)]
     total = sum(rounds, Summary()).as_json()
-    assert (total["calls"], total["late_senders"], total["long_calls"]) == (3, 1, 0)
+    assert (total["calls"], total["second_payments"], total["long_calls"]) == (3, 1, 0)
     assert total["share_settled_by_evidence"] == 1 / 3
-    assert total["share_settled_by_evidence_without_late_senders"] == 1 / 2
     assert total["violations"][0]["rule"] == "doubt_not_reported"

@@ -1,27 +1,32 @@
-"""One key, its provider and everyone who writes its record, around the real `core`.
+"""One key, its provider and everyone who writes its record, around the real `core`."""
 
-Each actor is a generator that yields wherever another may come between. A seed picks who goes
-next, who pauses or dies, and what becomes of each write. No rule of the API server helps here.
-"""
-
-import random
-from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from kubeffect.api.effect import Resolution, State
 from kubeffect.api.observation import Observation
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
-from kubeffect.core import claims, evidence, leases, reports, resolutions, retention, schedules
+from kubeffect.api.worker import Container, Worker
+from kubeffect.core import (
+    claims,
+    evidence,
+    leases,
+    reports,
+    resolutions,
+    retention,
+    schedules,
+    workers,
+)
 from kubeffect.core.checks import new_check
 from kubeffect.core.history import Reason
 from kubeffect.core.identity import Identity
 from kubeffect.core.policy import Grant
 from kubeffect.core.transitions import has_lapsed, in_conflict
 from tests.proof import promises
+from tests.proof.simulation import LEASE, Simulation
 
-LEASE, WINDOW = timedelta(seconds=20), timedelta(seconds=30)
+WINDOW = timedelta(seconds=30)
 POLICY = EffectPolicy.model_validate(
     {"metadata": {"name": "all"}, "spec": {"actions": ["*"], "lease": "20s", "retain": "30s"}}
 )
@@ -47,91 +52,54 @@ SUBJECT = claims.Subject("shop", "refund", "refund")
 @dataclass(frozen=True)
 class Act:
     attempt: int
+    attempt_id: str
     is_late: bool
     shown_at: datetime
 
 
-class World:
+class World(Simulation):
     grant = Grant(POLICY, None)
+    verifier_spec = VERIFIER
+    # In windows, before the provider shows an act.
+    least_lag = 0
+    # How often a check is asked for before it is due.
+    impatience = 0.1
     # The longest rest of callers and of operators, in windows, and how often the person looks.
     tempers = ((0, 0, 0.02), (1, 0, 0.5), (6, 0, 0.02), (4, 6, 0.9))
 
     def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.now = datetime(2030, 1, 1, tzinfo=UTC)
-        self.effect = None
-        self.acts = []
+        super().__init__(seed)
         self.started = set()
         self.may_yet_send = set()
+        self.failed_by_a_person = set()
         self.bindings = {}
         self.answers = {}
         self.deletions = 0
         self.deletions_before = {}
-        self.reached = Counter()
-        self._asleep_until = {}
+        self._containers = {}
+        self._ended = set()
+        self._exits = {}
         # Worlds differ, so that some have long runs of failures and others a slow operator.
-        self._loss = self.random.choice((0.05, 0.3))
         self._refusals = self.random.choice((0.1, 0.5, 0.9))
         callers, operators, self._attentiveness = self.random.choice(self.tempers)
-        self._rests = {self.caller: callers * WINDOW, self.operator: operators * WINDOW}
-        self._roles = [self.caller] * self.random.choice((2, 3)) + [self.operator] * 2
-        self._roles += [self.verifier, self.person, self.retention]
+        self.rests = {self.caller: callers * WINDOW, self.operator: operators * WINDOW}
+        self.roles = [self.caller] * self.random.choice((2, 3)) + [self.operator] * 2
+        self.roles += [self.verifier, self.person, self.retention]
 
-    def run(self, steps):
-        actors = [role() for role in self._roles]
-        for _ in range(steps):
-            self.now += timedelta(seconds=self.random.expovariate(4))
-            index = self.random.randrange(len(actors))
-            if self._asleep_until.get(index, self.now) > self.now:
-                continue
-            luck = self.random.random()
-            if luck < 0.02:
-                self._asleep_until[index] = self.now + self.random.uniform(0.5, 6) * LEASE
-            elif luck < 0.03 or next(actors[index], "ended") == "ended":
-                actors[index].close()
-                actors[index] = self._roles[index]()
-                if rest := self._rests.get(self._roles[index]):
-                    self._asleep_until[index] = self.now + self.random.random() * rest
-            promises.hold_now(self)
+    @property
+    def effect(self):
+        return self.records.get(SUBJECT.name)
 
-    def write(self, role, read, wanted):
-        """Conditional on what was read. True only if its sender learns that it was stored."""
-        yield
-        luck = self.random.random()
-        if luck < self._loss / 2:
-            self.reached[f"{role}'s write lost"] += 1
-            return False
-        if self.effect is not read:
-            self.reached[f"{role} lost a race"] += 1
-            return False
-        self.observe(role, read, wanted)
-        self.effect = wanted
-        if wanted is None:  # Deleting a record re-arms its key.
-            self.acts, self.started = [], set()
-            self.deletions += 1
-        else:
-            self.deletions_before.setdefault(wanted.spec.attempt.id, self.deletions)
-        yield
-        if luck < self._loss:
-            self.reached[f"{role}'s reply dropped"] += 1
-            is_report = role == "holder" and wanted.status.state is not State.EXECUTING
-            if is_report and self.random.random() < 0.7:
-                yield from self.pause(at_most=10)  # It is tried again in the background.
-        return luck >= self._loss
+    def hold_now(self):
+        promises.hold_now(self)
 
-    def change(self, role, decide):
-        """The loop of `Store.change`, with a gap at every point where a network has one."""
-        while True:
-            read = self.effect
-            yield
-            wanted = decide(read, self.now)
-            if wanted is None:
-                return read
-            if (yield from self.write(role, read, wanted)):
-                return wanted
+    def after_a_dropped_reply(self, role, written):
+        is_report = role == "holder" and written.status.state is not State.EXECUTING
+        if is_report and self.random.random() < 0.7:
+            yield from self.pause(at_most=10)  # It is tried again in the background.
 
     def update(self, role, decide):
-        return self.change(role, lambda effect, now: effect and decide(effect, now))
+        return self.change(role, SUBJECT.name, lambda effect, now: effect and decide(effect, now))
 
     def update_own(self, claimed, decide):
         """As `Hold` does, this takes a later record of the same key for none."""
@@ -144,16 +112,46 @@ class World:
             self.reached["holder met a later record"] += is_recreated
             return None if is_recreated else effect
 
-        return own((yield from self.change("holder", lambda e, now: own(e) and decide(e, now))))
+        return own((yield from self.update("holder", lambda e, now: own(e) and decide(e, now))))
 
     def caller(self):
-        attempt_id = self.random.randbytes(8).hex()
-        claim = claims.Claim(SUBJECT, "pay", Identity("d"), attempt_id, "worker", "pod", self.grant)
-        effect = yield from self.change("caller", lambda e, now: claims.arrive(claim, e, now))
+        """A process, which is one instance of a container on one of two machines."""
+        name = next(name for name in "abc" if name not in self._containers)
+        container = Container(name=name, pod="pod", pod_uid="uid", alive_at=self.now)
+        pid, machine = self.random.randrange(1, 1 << 30), self.random.choice("xy")
+        worker = Worker(
+            pid=pid, start_ticks=0, boot_id=machine, pid_namespace=0, container=container
+        )
+        self._containers[name] = container
+        try:
+            yield from self._call(worker)
+        finally:
+            del self._containers[name]
+            self._ended.add(pid)
+            # A pod's status lags, so the next instance may claim before this exit shows.
+            shown_at = self.now + self.random.random() * 2 * LEASE
+            exited = workers.Exit(self.now.replace(microsecond=0), 137, "Error")
+            self._exits.setdefault(name, []).append((shown_at, exited))
+
+    def _call(self, worker):
+        def has_ended(attempt):
+            theirs = attempt.worker
+            return theirs.pid in self._ended if theirs.boot_id == worker.boot_id else None
+
+        claim = claims.Claim(
+            *(SUBJECT, "pay", Identity("d"), self.new_id(), "worker", "pod", self.grant),
+            worker=worker,
+            has_ended=has_ended,
+        )
+        effect = yield from self.change(
+            "caller", SUBJECT.name, lambda e, now: claims.arrive(claim, e, now)
+        )
         if effect is None or not claims.is_own(claim, effect):
             refusal = claims.refusal(claim, effect, self.now)
             self.reached[f"told {refusal.reason}" if refusal else "replayed"] += 1
             promises.replay_only_what_acted(effect, refusal)
+            if refusal and effect:
+                yield from self.after_a_refusal(effect)
             return
         attempt, reason = effect.spec.attempt, Reason.NOT_EXECUTED
         if claims.may_execute(claim, effect, self.now):
@@ -167,6 +165,9 @@ class World:
         )
         promises.keep_the_report(attempt, reason, effect)
 
+    def after_a_refusal(self, effect):
+        yield from ()
+
     def _execute(self, claimed):
         attempt = claimed.spec.attempt
         promises.start_once_and_on_record(self, attempt)
@@ -176,16 +177,40 @@ class World:
             if not (yield from self.prepare(claimed)):
                 return Reason.NOT_EXECUTED
             yield
+            if self.random.random() < 0.15:
+                yield from self._go_silent(attempt)
             if self.random.random() < self._refusals:
                 return self.random.choice((Reason.NOT_EXECUTED,) * 3 + (Reason.RAISED,))
             is_late = not promises.holds_lease(self, attempt)
-            self.acts.append(Act(attempt.number, is_late, self.now + self.random.random() * WINDOW))
+            shown_at = self.now + self.random.uniform(self.least_lag, 1) * WINDOW
+            self.acts.append(Act(attempt.number, attempt.id, is_late, shown_at))
             self.reached["late send"] += is_late
+            self.reached["sent after a person's wrong word"] += (
+                attempt.id in self.failed_by_a_person
+            )
+            self.reached["sent after an overdue absence"] += self._was_overdue(attempt)
             if self.random.random() < 0.4:
                 yield from self.pause()
             return self.random.choice((Reason.RETURNED, Reason.RAISED))
         finally:
             self.may_yet_send.discard(attempt.id)
+
+    def _go_silent(self, attempt):
+        """As if frozen, and if it can, until just after someone has looked for its act."""
+        until = self.now + 12 * LEASE
+        while self.now < until and leases.is_running(self.effect, attempt.id):
+            if self._was_overdue(attempt):
+                return
+            yield
+
+    def _was_overdue(self, attempt):
+        """A verifier found nothing, more than a window after the attempt's lease had ended."""
+        status = self.effect.status
+        found = (e.evidence for e in status.history if e.evidence and e.attempt == attempt.number)
+        return status.state is State.EXECUTING and any(
+            each.observed == "absent" and each.read_at > status.lease_expires_at + WINDOW
+            for each in found
+        )
 
     def prepare(self, claimed):
         """What a worker does before it sends. False if it learns that it may not."""
@@ -200,13 +225,9 @@ class World:
             claimed, lambda e, now: leases.renew(e, claimed.spec.attempt.id, now + LEASE, now)
         )
 
-    def pause(self, at_most=3):
-        until = self.now + self.random.uniform(0.8, at_most) * LEASE
-        while self.now < until:
-            yield
-
     def operator(self):
         yield from self.update("timer", leases.note_lapse)
+        yield from self.update("timer", self._note_exit)
         yield from self.update(
             "operator", lambda e, now: resolutions.answer(e, now, store_result=True)
         )
@@ -214,17 +235,26 @@ class World:
         yield from self.update("timer", self._begin_check)
         yield from self.update("operator", self._collect_check)
 
+    def _note_exit(self, effect, now):
+        container = workers.awaited_container(effect)
+        exits = reversed(self._exits.get(container.name, ())) if container else ()
+        latest = next((exited for shown_at, exited in exits if shown_at <= now), None)
+        if latest is None:
+            return None
+        self.reached["shown an earlier instance's exit"] += latest.finished_at < container.alive_at
+        return workers.note_exit(effect, latest, "operator", now)
+
     def _begin_check(self, effect, now):
-        is_wanted = schedules.is_due(effect, now) or self.random.random() < 0.1
+        is_wanted = schedules.is_due(effect, now) or self.random.random() < self.impatience
         if effect.status.check or not is_wanted or evidence.obstacle(effect, now):
             return None
-        check = new_check(effect, POLICY, VERIFIER, self.random.randbytes(8).hex(), now)
+        check = new_check(effect, POLICY, self.verifier_spec, self.new_id(), now)
         self.bindings[check.job] = evidence.binding(effect)
         return evidence.begin(effect, check)
 
     def _collect_check(self, effect, now):
         check = effect.status.check
-        if check is None or check.job not in self.answers:
+        if check is None or check.job not in self.answers or not evidence.may_record(effect, check):
             return None
         seen = self.answers[check.job]
         recorded = evidence.record(effect, check, seen, "operator", now, store_result=True)
@@ -260,22 +290,30 @@ class World:
         )
         if not promises.holds_lease(self, effect.spec.attempt):
             wanted = effect.but(spec=effect.spec.but(resolution=resolution))
-            yield from self.write("person", effect, wanted)
+            yield from self.write("person", SUBJECT.name, effect, wanted)
 
     def retention(self):
         if self.effect and retention.has_expired(self.effect, [POLICY], self.now):
-            yield from self.write("retention", self.effect, None)
+            yield from self.write("retention", SUBJECT.name, self.effect, None)
 
     def observe(self, role, before, after):
-        """A write is about to land."""
         promises.hold_across(self, role, before, after)
-        if after is None:
+        if after is None:  # Deleting a record re-arms its key.
+            self.acts, self.started = [], set()
+            self.deletions += 1
             self.reached[f"{before.status.state} deleted"] += 1
-        elif before is not None:
+            return
+        self.deletions_before.setdefault(after.spec.attempt.id, self.deletions)
+        if before is not None:
             old, new = before.status, after.status
             for entry in new.history[len(old.history) :]:
                 self.reached[f"{old.state} to {new.state} by {entry.source}"] += 1
                 self.reached[entry.reason] += 1
+                if entry.state is State.FAILED and not promises.has_reported(before):
+                    if entry.source == "Resolution":
+                        self.failed_by_a_person.add(before.spec.attempt.id)
+                    elif entry.source == "Verifier" and old.worker_gone:
+                        self.reached[f"FAILED after {old.worker_gone.reason}"] += 1
             for condition in set(new.conditions or ()) - set(old.conditions or ()):
                 self.reached[f"{condition.type}: {condition.reason}"] += 1
             self.reached["conflict cleared"] += in_conflict(before) and not in_conflict(after)

@@ -1,0 +1,204 @@
+"""A seeded search for an order of events in which `core` breaks a promise."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from kubeffect.api.run import Phase
+from kubeffect.core import (
+    approvals,
+    checks,
+    claims,
+    evidence,
+    finality,
+    history,
+    reports,
+    resolutions,
+    retention,
+    workers,
+)
+from kubeffect.core.runs import writes
+from kubeffect.core.transitions import advance
+from tests.proof.approving import ApprovingWorld
+from tests.proof.binding import BindingWorld
+from tests.proof.hooks import HookWorld
+from tests.proof.promises import Broken
+from tests.proof.refusing import RefusingWorld
+from tests.proof.runs import RunWorld
+from tests.proof.world import World
+
+WORLDS = {
+    World: 120,
+    ApprovingWorld: 15,
+    BindingWorld: 60,
+    RefusingWorld: 20,
+    HookWorld: 20,
+    RunWorld: 60,
+}
+WRITERS = ("caller", "holder", "operator", "timer", "person", "retention")
+WORTH_REACHING = {
+    *(f"{role}'s {fate}" for role in WRITERS for fate in ("write lost", "reply dropped")),
+    *(f"{role} lost a race" for role in WRITERS),
+    *(
+        f"{doubt} to {outcome} by {witness}"
+        for doubt in ("EXECUTING", "AMBIGUOUS")
+        for outcome in ("COMMITTED", "FAILED")
+        for witness in ("Verifier", "Resolution")
+    ),
+    "EXECUTING to AMBIGUOUS by Caller",
+    "FAILED to AMBIGUOUS by Executor",
+    "FAILED to EXECUTING by Caller",
+    *("told LeaseLive", "told OutcomeUnknown", "told Conflict", "replayed"),
+    *("late send", "act not shown yet", "claim learnt of too late", "unlisted claim"),
+    *("AbsentSoFar", "CannotTell", "LeaseExpired: NotRenewed", "ResolutionRejected: Overtaken"),
+    *("Conflict: Returned", "Conflict: Raised", "Conflict: Conflicting", "conflict cleared"),
+    *("FAILED after ProcessEnded", "FAILED after ContainerExited"),
+    *("sent after an overdue absence", "sent after a person's wrong word"),
+    "shown an earlier instance's exit",
+    *("COMMITTED deleted", "FAILED deleted", "holder met a later record"),
+}
+
+
+def search(kind, seeds=None):
+    reached = Counter()
+    for seed in seeds or range(WORLDS[kind]):
+        world = kind(seed)
+        try:
+            world.run()
+        except Broken as broken:
+            broken.add_note(
+                f"{kind.__name__}({seed}) at {world.now}: {world.acts}\n{world.records}"
+            )
+            raise
+        reached += world.reached
+    return set(reached)
+
+
+def test_no_order_of_events_breaks_a_promise():
+    assert WORTH_REACHING - search(World) == set()
+
+
+def test_nor_does_any_start_a_call_without_its_approvals():
+    wanted = {"told AwaitingApproval", "told DeniedByApprover", "approved again", "late send"}
+    assert wanted - search(ApprovingWorld) == set()
+
+
+def test_no_aborted_transaction_fails_a_call_that_acted():
+    wanted = {
+        "FAILED while its worker lives",
+        "acted under facts that were not checked",
+        "bound too late",
+    }
+    assert wanted - search(BindingWorld) == set()
+
+
+def test_no_refusal_fails_a_call_that_acted():
+    wanted = {
+        "FAILED by a refusal",
+        "shown another attempt's refusal",
+        "shown a refusal while its worker lives",
+    }
+    assert wanted - search(RefusingWorld) == set()
+
+
+def test_no_hook_fails_a_call_that_acted():
+    wanted = {
+        *("a hook made AMBIGUOUS FAILED", "a hook made AMBIGUOUS COMMITTED"),
+        *("a hook made EXECUTING COMMITTED", "a hook answered beside a Job", "hook lost a race"),
+        "sent after an overdue absence",
+    }
+    assert wanted - search(HookWorld) == set()
+
+
+def test_no_late_step_leaves_a_run_verified():
+    wanted = {
+        *("VERIFIED", "VERIFIED by a later attempt", "late step of a VERIFIED run"),
+        *("ended in the middle of a step", "sent after the block ended"),
+        "step of a replaced attempt",
+    }
+    assert wanted - search(RunWorld) == set()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("kind", WORLDS)
+def test_nor_does_any_in_a_longer_search(kind):
+    search(kind, range(WORLDS[kind], 20 * WORLDS[kind]))
+
+
+def always(answer):
+    return lambda _: lambda *_, **__: answer
+
+
+def takes_any_refusal(_):
+    return lambda _, absence: bool(absence.finality_ref)
+
+
+def ignores_the_facts(real):
+    def missing_proof(effect, check, *rest):
+        return real(effect, check.but(facts_digest=finality.facts_digest(effect)), *rest)
+
+    return missing_proof
+
+
+def dates_a_read_by_its_end(real):
+    def record_from_hook(effect, check, seen, user, now, **options):
+        return real(effect, replace(check, started_at=now), seen, user, now, **options)
+
+    return record_from_hook
+
+
+def stops_no_ended_run(real):
+    return lambda run, *rest: real(run, *rest) if run.status.phase is Phase.RUNNING else run
+
+
+def lets_a_step_into_an_ended_run(real):
+    return lambda run, *rest, **options: (
+        real(run, *rest, **options) if run.status.phase is Phase.RUNNING else None
+    )
+
+
+ACTED = "FAILED did not act|no key acts twice"
+# Each takes the real function, and gives one without the check.
+CONTROLS = {
+    "earlier instance": (World, workers.Exit, "ends", always(True), "who is gone"),
+    "caller at a lapse": (World, claims, "_overran", always(True), "leaves a silent worker"),
+    "overtaken resolution": (World, resolutions, "RESOLUTION_OVERTAKEN", lambda _: "No", ACTED),
+    "waiting resolution": (World, evidence, "may_record", always(True), "overtakes a person"),
+    "conflict": (
+        *(World, reports, "contradict"),
+        *(lambda _: lambda effect, entry, _: advance(effect, entry), "is a Conflict"),
+    ),
+    "silent attempt": (World, retention, "_every_attempt_reported", always(True), "deletes"),
+    "later record": (World, reports, "was_recreated", always(False), "knows its own record"),
+    "flawed approval": (ApprovingWorld, approvals, "flaws", always({}), "unapproved"),
+    "denial": (ApprovingWorld, approvals, "denial_of", always(None), "a denial stands"),
+    "other facts": (BindingWorld, finality, "missing_proof", ignores_the_facts, ACTED),
+    "another's refusal": (RefusingWorld, finality, "_is_refused", takes_any_refusal, ACTED),
+    "refused, and alive": (
+        *(RefusingWorld, finality, "is_aborted_transaction"),
+        *(lambda _: lambda check, absence: absence.finality_for == check.attempt_id, ACTED),
+    ),
+    "slow hook": (HookWorld, evidence, "record_from_hook", dates_a_read_by_its_end, ACTED),
+    "late refusal": (RunWorld, writes, "halt", stops_no_ended_run, "refused a step"),
+    "late send": (RunWorld, writes, "obstacle", lets_a_step_into_an_ended_run, "nothing is sent"),
+    "unfinished step": (RunWorld, writes, "unfinished", always(None), "in the middle"),
+}
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+def test_the_search_finds_a_check_that_was_removed(monkeypatch, control):
+    kind, owner, check, remove, promise = CONTROLS[control]
+    monkeypatch.setattr(owner, check, remove(getattr(owner, check)))
+    with pytest.raises(Broken, match=promise):
+        search(kind, range(20 * WORLDS[kind]))
+
+
+@pytest.mark.parametrize("kind", [World, HookWorld])
+def test_the_search_finds_a_silent_worker_that_is_taken_for_gone(monkeypatch, kind):
+    real = history.quiet_since
+    for module in (history, checks):
+        monkeypatch.setattr(module, "quiet_since", lambda e: real(e) or e.status.lease_expires_at)
+    with pytest.raises(Broken, match=ACTED):
+        search(kind, range(1, 20 * WORLDS[kind], 2))  # Where there are hooks, no Job answers.
