@@ -48,7 +48,6 @@ spec:
                 - --action=reports.send
                 - --key-template=report:{slot}
                 - --arg=slot=$(SLOT)
-                - --not-executed-exit-codes=75
                 - --wait=10m
                 - --
               args: [/send-report, --to=finance]

@@ -78,12 +78,16 @@ def test_of_two_pods_for_one_slot_one_runs_the_command_in_an_untouched_environme
     assert set(site.logs(ran).splitlines()) == {
         *site.kubectl("logs", ran, "--container=plain").stdout.splitlines(),
         "KUBEFFECT_ATTEMPT=1",
+        f"KUBEFFECT_ATTEMPT_ID={attempt['id']}",
         f"KUBEFFECT_IDEMPOTENCY_KEY={attempt['idempotencyKey']}",
     }
 
 
 def test_the_failure_policy_retries_what_did_nothing_and_ends_the_job_at_a_doubt(site, cronjob):
-    cronjob(*SHELL, "[ $KUBEFFECT_ATTEMPT = 1 ] && exit 75; exit 1")
+    def vouching(job, pod):
+        pod["containers"][0]["command"].insert(-1, "--not-executed-exit-codes=100")
+
+    cronjob(*SHELL, "[ $KUBEFFECT_ATTEMPT = 1 ] && exit 100; exit 1", change=vouching)
     start(site, "slot")
 
     assert ending(site, "slot") == "PodFailurePolicy"

@@ -54,7 +54,7 @@ def test_a_command_that_did_nothing_may_run_again(desk):
     assert start("./hunter2") == (127, "FAILED")
     (desk.directory / "hunter2").touch()
     assert start("./hunter2") == (126, "FAILED")
-    assert desk.run("exit 75", "--not-executed-exit-codes=6, 75").returncode == 3
+    assert desk.run("exit 100", "--not-executed-exit-codes=6, 100").returncode == 3
     assert desk.run('echo "$KUBEFFECT_ATTEMPT"').stdout == "4\n"
     assert "hunter2" not in json.dumps(desk.status)
 
@@ -124,6 +124,12 @@ def test_a_success_that_comes_after_the_key_was_lost_is_a_conflict(desk):
         ("--key=report:${SLOT} -- true", "no shell has expanded"),
         ("--key=report:$SLOT -- true", "no shell has expanded"),
         ("--key-template=report:{slot} --arg=slot=$SLOT -- true", "no shell has expanded"),
+        ("--key=report:{{ds}} -- true", "never rendered"),
+        ("--key-template=report:{{ds}} -- true", "never rendered"),
+        ("--key-template=report:{day} --arg=day=$(params.day) -- true", "never rendered"),
+        ("--key-template=r:{day}:x --arg=day=%DAY% -- true", "never rendered"),
+        ('--key-template={o.id} --json-arg=o={"id":"{{hunter2}}"} -- true', "argument o.id"),
+        ("--key-template=mail:{id} --arg=id=null -- true", "missing value"),
         ("--key=report: -- true", "ends with a colon"),
         ("--key=report:{slot} --arg=slot=1 -- true", "Use --key-template"),
         ("--key=k --arg=hunter2 -- true", "NAME=VALUE"),
@@ -146,6 +152,19 @@ def test_wrong_usage_is_refused_before_any_cluster_is_needed(line, advice):
 def test_a_price_is_not_taken_for_a_variable():
     assert key_of("tip:$5", None, {"note": "in $USD"}) == "tip:$5"
     assert key_of(None, "tip:${cents}", {"cents": "5", "note": "in $USD"}) == "tip:$5"
+    assert key_of(None, "{{{id}}}", {"id": "a", "body": "Dear {{ name }},\r\n"}) == "{a}"
+
+
+def test_a_list_that_was_saved_on_windows_sends_nothing_again(desk):
+    ids = [f"{desk.key}-a", f"{desk.key}-b"]
+    (desk.directory / "plain").write_text(f"{ids[0]}\n")
+    (desk.directory / "saved").write_text("\n".join([*ids, ""]), "utf-8-sig", newline="\r\n")
+    send = """exec --action=job --key-template='{id}' --arg=id="$id" -- sh -c 'echo >>runs'"""
+    loop = f'cat plain saved | while read -r id; do "$@" {send}; echo $?; done'
+
+    done = desk.finish(desk.spawn(["sh", "-c", loop, "sh", *KUBEFFECT]))
+
+    assert (done.stdout.split(), desk.runs) == (["0", "2", "2"], 1)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.exec.desk import HOLD, KUBEFFECT
+from tests.exec.desk import HOLD, KUBEFFECT, is_alive
 from tests.support.waiting import eventually
 
 # It takes each SIGINT from the kernel itself, and notes who sent it: 0 is the terminal.
@@ -22,16 +22,9 @@ with open("heard", "w", buffering=1) as heard:
 """
 
 
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
-
-
-@pytest.mark.parametrize("code", [0, 75])
+@pytest.mark.parametrize("code", [0, 100])
 def test_no_exit_code_is_believed_after_a_request_to_stop(desk, code):
-    process = desk.start(HOLD, "--not-executed-exit-codes=75", before=f"trap 'exit {code}' TERM")
+    process = desk.start(HOLD, "--not-executed-exit-codes=100", before=f"trap 'exit {code}' TERM")
 
     process.terminate()
 

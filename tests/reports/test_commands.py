@@ -162,6 +162,13 @@ def test_wrong_usage_does_not_exit_as_a_gate_does(desk, arguments):
     assert not desk.folder.exists()
 
 
+@pytest.mark.parametrize("command", ["run", "resume"])
+@pytest.mark.parametrize("key", ["nightly:{{ ds }}", "nightly:$(DAY)", "nightly:", "job\r"])
+def test_a_key_that_was_not_filled_in_starts_nothing(desk, command, key):
+    done = desk.type(command, key, "--profile=Demo", "--", "true")
+    assert (done.exit_code, "The key " in done.stderr, desk.folder.exists()) == (1, True, False)
+
+
 def test_runs_do_not_nest(desk):
     assert "do not nest" in desk.type("run", "job", "--", "true", KUBEFFECT_RUN="a/b/c").stderr
 

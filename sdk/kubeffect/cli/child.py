@@ -10,13 +10,14 @@ import os
 import re
 import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from kubeffect.cli.gate import Gate
 from kubeffect.core.display import visible
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -59,28 +60,57 @@ class Ending:
 
 def run(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
     """Blocks the main thread until the command ends. `variables` are added to its environment."""
-    relay = _Relay()
-    with handling((*STOP_SIGNALS, *_OTHER_SIGNALS), relay.receive), _exit_codes_kept():
-        try:
-            guard = _Guard(whole_group=relay.has_own_group)
-        except OSError as error:
-            raise CannotStart(command[0], error) from None
-        try:
-            child = subprocess.Popen(
-                command,
-                env={**_inherited_environment(), **variables},
-                close_fds=False,  # Ours close by themselves, and the caller's are the command's.
-                process_group=0 if relay.has_own_group else None,
-                preexec_fn=guard.enlist,
-            )
-        except OSError as error:
-            guard.dismiss()
-            raise CannotStart(command[0], error) from None
-        relay.begin(child.pid)
-        child.returncode = _wait(child.pid)
-        relay.end()
-        guard.dismiss()
-        return Ending(child.returncode, relay.interrupted_by)
+    with Child(command) as child:
+        return child.run(variables)
+
+
+class Child:
+    """The command's process. It exists inside the `with` block, and waits there for `run`."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._command = command
+        self._relay = _Relay()
+        self._scope = ExitStack()
+        self._guarding = ExitStack()
+        self._gate: Gate | OSError = OSError()
+
+    @property
+    def group_leader(self) -> int | None:
+        """Its pid, if what it starts can be found by its process group."""
+        gate = self._gate
+        return gate.pid if isinstance(gate, Gate) and self._relay.has_own_group else None
+
+    def __enter__(self) -> Self:
+        has_own_group = self._relay.has_own_group
+        with ExitStack() as scope:
+            scope.enter_context(_exit_codes_kept())
+            try:
+                guard = _Guard(whole_group=has_own_group)
+                scope.enter_context(self._guarding).callback(guard.dismiss)
+                self._gate = Gate(self._command, guard.enlist, has_own_group=has_own_group)
+                scope.callback(self._gate.close)
+            except OSError as error:
+                self._gate = error  # It matters only if the command is to run.
+            self._scope = scope.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scope.close()
+
+    def run(self, variables: Mapping[str, str]) -> Ending:
+        gate, relay = self._gate, self._relay
+        if isinstance(gate, OSError):
+            raise CannotStart(self._command[0], gate)
+        with handling((*STOP_SIGNALS, *_OTHER_SIGNALS), relay.receive):
+            try:
+                gate.open({**_inherited_environment(), **variables})
+            except OSError as error:
+                raise CannotStart(self._command[0], error) from None
+            relay.begin(gate.pid)
+            status = _wait(gate.pid)
+            relay.end()
+            self._guarding.close()
+            return Ending(status, relay.interrupted_by)
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from datetime import timedelta
 import click
 
 from kubeffect.api.effect import Attention, State
+from kubeffect.calls import processes
+from kubeffect.calls.delegation import DelegatingLink
 from kubeffect.calls.ledger import Ledger
 from kubeffect.cli import child
 from kubeffect.cli.durations import duration_flag
@@ -19,6 +21,7 @@ from kubeffect.cli.options import namespace_name, target_options
 from kubeffect.cli.output import hint, warn
 from kubeffect.core.keys import check_action, effect_name
 from kubeffect.errors import AlreadyCommitted, EffectError, LedgerUnavailable, NotExecuted
+from kubeffect.kube.client import TIMEOUT
 from kubeffect.kube.config import Target
 
 
@@ -83,7 +86,8 @@ def exec_(
     Exit 0 is COMMITTED, and a repeat exits 0 without running it. Any other ending is AMBIGUOUS,
     and a repeat is refused. Neither the command line nor its output is stored.
     """
-    execution = Execution(command, not_executed)
+    process = child.Child(command)
+    execution = Execution(process, not_executed)
     try:
         with child.handling(child.STOP_SIGNALS, execution.stop):
             try:
@@ -91,13 +95,14 @@ def exec_(
                 key = key_of(key, key_template, arguments)
                 check_action(action)
                 effect_name(key)
-                ledger = Ledger(
-                    namespace=namespace, kubeconfig=target.kubeconfig, context=target.context
-                )
+                ledger = Ledger(namespace=namespace)
+                link = ledger._link = DelegatingLink(target, namespace, TIMEOUT)
             except BaseException as error:
                 stop_the_run(error, target)
                 raise
-            with suppress(AlreadyCommitted, NotExecuted, Doubt):
+            with process, suppress(AlreadyCommitted, NotExecuted, Doubt):
+                if leader := process.group_leader:
+                    link.command = processes.process(leader)
                 ledger.call(action, execution.execute, key=key, kwargs=arguments, wait=wait)
             code = _conclude(ledger, key, execution, target)
     except EffectError as error:

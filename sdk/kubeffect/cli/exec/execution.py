@@ -1,9 +1,10 @@
 """One command as the executor of one protected call."""
 
 import signal
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from kubeffect.calls.attempt import current
+from kubeffect.calls.delegation import ATTEMPT_ID_VARIABLE
 from kubeffect.cli import child
 from kubeffect.cli.exec.codes import Exit
 from kubeffect.errors import NotExecuted
@@ -18,7 +19,7 @@ class Doubt(Exception):
 
 
 class Execution:
-    def __init__(self, command: Sequence[str], not_executed: Collection[int]) -> None:
+    def __init__(self, command: child.Child, not_executed: Collection[int]) -> None:
         self._command = command
         self._not_executed = not_executed
         self.exit_code: int | None = None
@@ -38,9 +39,10 @@ class Execution:
         variables = {
             "KUBEFFECT_IDEMPOTENCY_KEY": attempt.idempotency_key,
             "KUBEFFECT_ATTEMPT": str(attempt.number),
+            ATTEMPT_ID_VARIABLE: attempt.id,
         }
         try:
-            ending = child.run(self._command, variables)
+            ending = self._command.run(variables)
         except child.CannotStart as error:
             self.exit_code, self.account = error.exit_code, str(error)
             raise NotExecuted(f"The command could not be started: {error.why}.") from None

@@ -11,6 +11,7 @@ import click
 from kubeffect.api.base import Json
 from kubeffect.calls.link import Link
 from kubeffect.calls.runs import membership
+from kubeffect.cli.typed_keys import require_expanded, require_key, require_usable
 from kubeffect.core.keys import KeyTemplate
 from kubeffect.core.runs.stops import stop_for
 from kubeffect.errors import InvalidCall
@@ -18,8 +19,7 @@ from kubeffect.kube.client import TIMEOUT
 from kubeffect.kube.config import Target
 
 _LAST_PLAIN_EXIT_CODE = 127
-_UNEXPANDED = re.compile(r"\$\([A-Za-z_][A-Za-z0-9_]*\)")
-_FOR_A_SHELL = re.compile(r"\$\{[A-Za-z_][A-Za-z0-9_]*\}|\$[A-Z_][A-Z0-9_]+\b")
+_PLACEHOLDER = re.compile(r"\{\{|\{([\w.]+)\}")
 
 
 class Wrapper(click.Command):
@@ -62,7 +62,7 @@ def exit_codes(_: click.Context, __: click.Parameter, lists: Sequence[str]) -> f
         re.fullmatch("[0-9]{1,3}", w) and 0 < int(w) <= _LAST_PLAIN_EXIT_CODE for w in words
     ):
         raise click.BadParameter(
-            f"list codes from 1 to {_LAST_PLAIN_EXIT_CODE}, like 6,7. "
+            f"list codes from 1 to {_LAST_PLAIN_EXIT_CODE}, like 100,101. "
             "A shell uses the higher ones for a command that was killed."
         )
     return frozenset(map(int, words))
@@ -77,23 +77,32 @@ def arguments_of(texts: Sequence[str], documents: Sequence[str]) -> Json:
                 raise click.UsageError(f"{flag} takes NAME=VALUE, with a name like order_id.")
             if name in arguments:
                 raise click.UsageError(f"The argument {name} is given twice. Give it once.")
-            _require_expanded(value, f"The argument {name}")
+            require_expanded(value, f"The argument {name}")
             arguments[name] = value if flag == "--arg" else _parsed(name, value)
     return arguments
 
 
 def key_of(key: str | None, template: str | None, arguments: Json) -> str:
     if key is not None and template is None:
-        _require_filled(key, arguments)
+        for name in arguments:
+            if f"{{{name}}}" in key and f"${{{name}}}" not in key:
+                raise click.UsageError(f"--key does not fill in {{{name}}}. Use --key-template.")
+        require_key(key)
         return key
     if template is not None and key is None:
-        _require_expanded(template, "The key")
-        parsed = KeyTemplate(template)
-        for name in sorted(parsed.arguments):
-            if isinstance(value := arguments.get(name), str):
-                _require_no_shell_variable(value, f"The argument {name}")
-        return parsed.fill(arguments)
+        return _filled(template, arguments)
     raise click.UsageError("Give one of --key and --key-template.")
+
+
+def _filled(template: str, arguments: Json) -> str:
+    """Its parts are checked before they are escaped, which would hide what is wrong."""
+    require_usable(
+        _PLACEHOLDER.sub(lambda found: "0" if found[1] else found[0], template), "The key"
+    )
+    key = KeyTemplate(template).fill(arguments)
+    for path in filter(None, _PLACEHOLDER.findall(template)):
+        require_usable(KeyTemplate(f"{{{path}}}").fill(arguments), f"The argument {path}")
+    return key
 
 
 def _parsed(name: str, text: str) -> object:
@@ -101,31 +110,3 @@ def _parsed(name: str, text: str) -> object:
         return json.loads(text, parse_float=Decimal)
     except (ValueError, ArithmeticError, RecursionError):
         raise click.UsageError(f"--json-arg {name} is not JSON. For text, use --arg.") from None
-
-
-def _require_expanded(text: str, what: str) -> None:
-    """Every later run would get the same key, and replay the first without a word."""
-    if found := _UNEXPANDED.search(text):
-        raise click.UsageError(
-            f"{what} holds {found[0]}, which Kubernetes leaves as it is when there is no such "
-            "variable. Define it under the container's `env`."
-        )
-
-
-def _require_filled(key: str, arguments: Json) -> None:
-    _require_expanded(key, "The key")
-    _require_no_shell_variable(key, "The key")
-    if key.endswith(":"):
-        raise click.UsageError(
-            "The key ends with a colon, as it does when a variable is not set. Set the variable."
-        )
-    if name := next((name for name in arguments if f"{{{name}}}" in key), None):
-        raise click.UsageError(f"--key does not fill in {{{name}}}. Use --key-template.")
-
-
-def _require_no_shell_variable(text: str, what: str) -> None:
-    if _FOR_A_SHELL.search(text):
-        raise click.UsageError(
-            f"{what} holds a variable that no shell has expanded. In a pod's command, write "
-            "$(NAME). In a shell, use double quotes."
-        )

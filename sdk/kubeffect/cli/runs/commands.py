@@ -20,6 +20,7 @@ from kubeffect.cli.output import say, warn
 from kubeffect.cli.runs.folder import DEFAULT_PARENT, Folder, Unwritable
 from kubeffect.cli.runs.holding import Holding, read
 from kubeffect.cli.runs.model import Report
+from kubeffect.cli.typed_keys import require_key
 from kubeffect.core.display import visible
 from kubeffect.core.keys import effect_name
 from kubeffect.core.runs.writes import PROFILE_MISMATCH
@@ -41,6 +42,8 @@ class _WithCommand(click.Command):
             ctx.params["command"] = args[end + 1 :]
             if not (ctx.params["command"] or ctx.resilient_parsing):
                 ctx.fail("Give the command after --, as in: KEY -- python job.py")
+            if not ctx.resilient_parsing:
+                require_key(ctx.params["key"])
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:

@@ -117,7 +117,8 @@ def _standing(step: Step, effect: Effect | None) -> Standing:
     if state in (State.EXECUTING, State.AMBIGUOUS):
         return Standing.IN_DOUBT
     if state is State.COMMITTED:
-        is_own = spec.action == step.action and is_same_call(Identity.of(step), spec.attempt)
+        is_same = is_same_call(Identity.of(step), history.owner(effect))
+        is_own = is_same and spec.action == step.action
         return Standing.COMMITTED if is_own else Standing.MISMATCHED
     if approvals.denial_of(effect, Identity.of(step)):
         return Standing.DENIED
