@@ -28,6 +28,8 @@ TOOLS = [
     _REFUND | {"name": "hasty_refund", "timeout": "2s"},
     _REFUND | {"name": "checked_refund", "action": "shop.checked"},
     _REFUND | {"name": "asked_refund", "action": "shop.asked"},
+    _REFUND | {"name": "confirmed_refund", "action": "shop.asked"},
+    {"name": "dated_refund", "action": "shop.dated", "key": "refund:{order}", "ignore": ["then"]},
     *({"name": name, "passThrough": True} for name in ("poem", "environment", "grow")),
 ]
 
@@ -78,7 +80,8 @@ def outcome(result):
 class Agent:
     """The official client, for tests that are not async."""
 
-    def __init__(self, portal, client):
+    def __init__(self, portal, client, answers):
+        self.answers = answers
         self.portal = portal
         self.client = client
 
@@ -97,17 +100,19 @@ class Agent:
 @contextmanager
 def agent_of(server, mode="auto"):
     async def elicit(*_):
-        return ElicitResult(action="accept", content={"amount": 7})
+        usual = {"action": "accept", "content": {"amount": 7}}
+        return ElicitResult(**(answers.pop(0) if answers else usual))
 
     async def sample(*_):
         poem = TextContent(type="text", text="Roses")
         return CreateMessageResult(role="assistant", content=poem, model="test")
 
+    answers = []
     client = Client(
         server, mode=mode, elicitation_callback=elicit, sampling_callback=sample, cache=None
     )
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
-        yield Agent(portal, client)
+        yield Agent(portal, client, answers)
 
 
 class Wire:

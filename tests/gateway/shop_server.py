@@ -4,13 +4,15 @@ import json
 import os
 import socket
 import sys
+from datetime import datetime
 from typing import Annotated
 from urllib.request import urlopen
+from uuid import UUID
 
 import anyio
 import uvicorn
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Context, Elicit, Resolve, Sample
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Resolve, Sample
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CreateMessageResult, SamplingMessage, TextContent
 from pydantic import BaseModel, Field
@@ -69,6 +71,35 @@ def how_much():
 @server.tool()
 async def asked_refund(payment: str, answer: Annotated[Amount, Resolve(how_much)]) -> Refund:
     return Refund(id=await act(payment, answer.amount))
+
+
+class Confirmation(BaseModel):
+    confirm: bool
+
+
+def are_you_sure():
+    return Elicit("Refund it?", Confirmation)
+
+
+@server.tool()
+async def confirmed_refund(
+    payment: str, answer: Annotated[ElicitationResult[Confirmation], Resolve(are_you_sure)]
+) -> str:
+    if answer.action != "accept" or not answer.data.confirm:
+        return "declined"
+    return await act(payment, 5)
+
+
+class Slot(BaseModel):
+    at: datetime
+
+
+@server.tool()
+async def dated_refund(order: UUID, slot: Slot, then: str = "") -> str:
+    refund_id = await act(str(order), slot.at.isoformat())
+    if then == "fail":
+        raise ToolError("The receipt could not be printed.")
+    return refund_id
 
 
 def a_poem():

@@ -1,6 +1,7 @@
 """The official client, the gateway and an unmodified server, over stdio."""
 
 import os
+import uuid
 from contextlib import suppress
 
 import pytest
@@ -24,6 +25,7 @@ def agent(served, bank):
     ]
     served.policy("refunds", **terms, actions=["shop.refund"], rules=rules)
     served.policy(record=["payment"])
+    served.policy("dated", actions=["shop.dated"], key="refund:{order}", record=["order"])
     always = {"verifier": "refunds", "when": "Always", "schedule": ["1s"]}
     served.policy("checked", **terms | {"actions": ["shop.checked"], "verification": always})
     access = {"environment": ["PROVIDER"]}
@@ -168,6 +170,34 @@ def test_a_call_that_asks_for_input_is_one_attempt(agent, served, bank):
     assert outcome(first) == outcome(again) == ("done", "Committed")
     assert [write["amount"] for write in bank.writes if write["payment"] == key] == [7]
     assert served.effect(key)["spec"]["attempt"]["number"] == 1
+
+
+def dated(agent, order, at="2027-01-04T09:00:00Z", **more):
+    return outcome(agent.call("dated_refund", {"order": order, "slot": {"at": at}} | more))[0]
+
+
+def test_a_retry_that_respells_an_id_or_a_time_is_the_same_call(agent, served, bank):
+    done, doubtful = uuid.uuid4(), uuid.uuid4()
+
+    assert dated(agent, str(done).upper(), "2027-01-04T10:00:00+01:00") == "done"
+    assert [dated(agent, spelled) for spelled in (str(done), done.hex, done.urn)] == ["done"] * 3
+    assert dated(agent, str(done), "2027-01-04T10:00:00Z") == "needs_review"
+    assert dated(agent, str(doubtful), then="fail") == "not_sure_if_saved"
+    assert dated(agent, str(doubtful).upper()) == "not_sure_if_saved"
+
+    sent = [write["amount"] for write in bank.writes if write["payment"] == str(done)]
+    assert (sent, bank.count(str(doubtful))) == (["2027-01-04T10:00:00+01:00"], 1)
+    recorded = served.effect(f"refund:{done}")["spec"]["attempt"]["arguments"]
+    assert recorded == {"order": str(done).upper()}
+
+
+@pytest.mark.parametrize("spell", [str.upper, str.lower])
+def test_a_record_under_the_spelling_as_sent_still_counts(agent, served, bank, spell):
+    order, at = spell(str(uuid.uuid4())), "2027-01-04T09:00:00.000+00:00"
+    arguments = {"order": order, "slot": {"at": at}}
+    served.ledger().call("shop.dated", lambda **_: None, key=f"refund:{order}", kwargs=arguments)
+
+    assert (dated(agent, order, at), bank.count(order.lower())) == ("done", 0)
 
 
 def test_only_named_tools_are_listed_or_called_even_if_they_appear_later(agent, bank):

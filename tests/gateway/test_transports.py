@@ -71,6 +71,21 @@ def test_resources_prompts_sampling_and_elicitation_pass(agent, bank):
     assert bank.count(key) == 1
 
 
+def test_a_confirmation_that_was_not_given_is_not_done_and_not_replayed(agent, bank):
+    def call(key, **answer):
+        agent.answers[:] = [answer]
+        said = outcome(agent.call("confirmed_refund", {"payment": key}))[0]
+        agent.answers.clear()
+        return said, bank.count(key)
+
+    declined, unticked, confirmed = payment(), payment(), payment()
+    yes = {"action": "accept", "content": {"confirm": True}}
+
+    assert call(declined, action="decline") == call(declined, **yes) == ("not_sure_if_saved", 0)
+    assert call(unticked, action="accept", content={"confirm": False}) == ("not_sure_if_saved", 0)
+    assert call(confirmed, **yes) == ("done", 1)
+
+
 def test_a_call_reports_progress_and_runs_once(agent, bank):
     key, progress = f"{payment()} é", []
 

@@ -1,9 +1,12 @@
 """What the official client and server would never send."""
 
+import os
 import signal
 
 import pytest
 
+from kubeffect import AmbiguousEffect
+from tests.exec.desk import children_of
 from tests.gateway import rig
 from tests.gateway.rig import OUTCOME, Wire, outcome, payment
 from tests.support.waiting import eventually
@@ -153,6 +156,67 @@ def test_an_error_that_the_config_vouches_for_is_a_doubt_after_a_question(wire, 
     answered = wire.call(refund(key, declined, requestState=ticket))
 
     assert (outcome(answered)[0], shop.status(key)["state"]) == ("not_sure_if_saved", "AMBIGUOUS")
+
+
+ASKING = {"id": "q", "method": "elicitation/create", "params": {"message": "Sure?"}}
+
+
+@pytest.mark.parametrize(
+    "withdrawal", [[], [{"method": "notifications/cancelled", "params": {"requestId": "q"}}]]
+)
+def test_a_result_is_no_success_while_its_question_has_no_answer(wire, shop, withdrawal):
+    key = payment()
+    wire.write({"id": 1, "method": "tools/call", "params": refund(key, ASKING, *withdrawal, DONE)})
+
+    *_, reply = (wire.read() for _ in range(2 + len(withdrawal)))
+
+    assert outcome(reply["result"])[0] == "not_sure_if_saved"
+    assert shop.status(key)["history"][-1]["message"] == "NotConfirmed"
+
+
+def test_another_calls_open_question_casts_no_doubt(wire):
+    wire.write({"id": 1, "method": "tools/call", "params": refund(payment(), ASKING)})
+    assert wire.read()["method"] == ASKING["method"]
+
+    assert outcome(wire.call(refund(payment(), DONE)))[0] == "done"
+    wire.write({"method": "notifications/cancelled", "params": {"requestId": 1}})
+    eventually(lambda: "notifications/cancelled" in [m["method"] for m in wire.seen()])
+
+
+def test_a_refusal_that_comes_with_the_first_request_counts_too(wire):
+    call = refund(payment(), DONE, inputResponses={"sure": {"action": "cancel"}})
+
+    assert outcome(wire.call(call))[0] == "not_sure_if_saved"
+
+
+def test_an_id_is_not_respelled_by_guess_for_a_tool_that_is_not_listed(wire):
+    call = refund("3F2504E0-4F89-41D3-9A0C-0305E82C3301", DONE, name="hasty_refund")
+
+    assert (outcome(wire.call(call)), wire.seen()) == (("did_not_run", "ToolNotListed"), [])
+
+
+@pytest.mark.slow
+def test_a_killed_gateway_is_not_gone_while_its_server_lives(space):
+    def is_gone():
+        arguments = {"payment": key, "amount": 5}
+        with pytest.raises(AmbiguousEffect):
+            space.ledger().call("shop.refund", lambda **_: None, key=key, kwargs=arguments)
+        return "workerGone" in space.status(key)
+
+    key = payment()
+    space.policy(lease="2s")
+    with rig.running(rig.command(space, rig.SCRIPTED), space.environment()) as process:
+        hang(Wire(process), key)
+        (server,) = children_of(process.pid)
+        os.kill(server, signal.SIGSTOP)
+        try:
+            process.kill()
+            process.wait()
+            eventually(lambda: space.ledger().get(key).state == "AMBIGUOUS")
+            assert not is_gone()
+        finally:
+            os.kill(server, signal.SIGKILL)
+    eventually(is_gone)
 
 
 def test_only_the_same_call_can_answer_a_question_and_only_once(wire):

@@ -4,6 +4,7 @@ import re
 
 import click
 
+from kubeffect.calls.delegation import DelegatingLink
 from kubeffect.calls.link import Link
 from kubeffect.cli.options import Scope, namespace_options
 from kubeffect.core.display import visible
@@ -73,7 +74,6 @@ def mcp(
     from kubeffect.gateway import listening, main, records, relay, servers
 
     connect = servers.server_for(server, loaded.server)
-    gateway = relay.Gateway(
-        loaded, records.Records(Link(target, scope.chosen, TIMEOUT), loaded), connect
-    )
+    link = (DelegatingLink if connect.is_child else Link)(target, scope.chosen, TIMEOUT)
+    gateway = relay.Gateway(loaded, records.Records(link, loaded), connect)
     main.run(gateway, listening.Door(*listen, allowed_hosts) if listen else None)

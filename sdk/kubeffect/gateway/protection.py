@@ -14,10 +14,10 @@ from kubeffect.calls.attempt import current
 from kubeffect.calls.call import Executor
 from kubeffect.core import agents, schedules
 from kubeffect.core.agents import Standing
-from kubeffect.core.keys import KeyTemplate
 from kubeffect.errors import AlreadyCommitted, EffectError, LedgerUnavailable, NotExecuted
-from kubeffect.gateway import replays
+from kubeffect.gateway import identity, replays
 from kubeffect.gateway.config import Tool
+from kubeffect.gateway.consent import Consent
 from kubeffect.gateway.messages import Listener, Reply, meta_of, with_meta
 from kubeffect.gateway.outcomes import Outcome, text, without_outcome
 from kubeffect.gateway.records import Records
@@ -33,10 +33,14 @@ _INPUT_SECONDS = 600
 
 
 class ToolError(Exception):
-    """The names of these two go into the Effect's history."""
+    """The names of these three go into the Effect's history."""
 
 
 class UnfinishedResult(Exception):
+    pass
+
+
+class NotConfirmed(Exception):
     pass
 
 
@@ -45,6 +49,7 @@ _WHY: dict[type[Exception], str] = {
     NoReply: "The connection to the server was lost.",
     ToolError: "The server reported an error, and may have acted before it.",
     UnfinishedResult: "The server's answer was not a finished result.",
+    NotConfirmed: "The server asked the user and got no yes, so its answer is no proof of success.",
 }
 
 
@@ -67,6 +72,7 @@ class ProtectedCall:
         self._upstream = upstream
         self._first = first
         self._arguments: Json = (first.request.params or {}).get("arguments") or {}
+        self._consent = Consent()
         self._was_claimed = False
         self._has_succeeded = False
         self._answer: Json = {}
@@ -96,8 +102,10 @@ class ProtectedCall:
             tool.action, send, ignore=tool.ignore, encode=replays.stored, decode=lambda data: data
         )
         try:
-            call = executor.prepare(KeyTemplate(tool.key), (), self._arguments)
-            result = await flow.arun(records.link, call)
+            call = await identity.prepare(
+                executor, tool.key, self._arguments, self._listed, records
+            )
+            result = await flow.arun(await records.link_for(self._upstream), call)
         except AlreadyCommitted:
             result = None
         except EffectError as error:
@@ -144,6 +152,7 @@ class ProtectedCall:
         # and an error that answers a later request says nothing about the first.
         while not isinstance(reply, JSONRPCError) and _is_question(reply.result):
             state, harmless = reply.result.get("requestState"), ()
+            self._consent.note_questions(reply.result)
             turn = await self._put_to_client(turn, reply.result)
             params = (turn.request.params or {}) | {"arguments": self._arguments}
             del params["requestState"]
@@ -153,8 +162,9 @@ class ProtectedCall:
     async def _send(self, turn: Round, params: Json) -> Reply:
         meta: Json = {IDEMPOTENCY_KEY: current().idempotency_key} | _without_tasks(meta_of(params))
         request = turn.request.model_copy(update={"params": with_meta(params, meta)})
+        self._consent.note_answers(params)
         async with asyncio.timeout(self._timeout):
-            return await self._upstream.request(request, turn.listener, self._listed)
+            return await self._upstream.request(request, turn.listener, self._listed, self._consent)
 
     async def _put_to_client(self, turn: Round, question: Json) -> Round:
         ticket, following = self._waiting = TICKET_PREFIX + secrets.token_hex(16), asyncio.Future()
@@ -171,6 +181,8 @@ class ProtectedCall:
         else:
             self._answer = reply.result
             if not reply.result.get("isError"):
+                if not self._consent.is_given:
+                    raise NotConfirmed
                 self._has_succeeded = True
                 return reply.result
             said = next((c["text"] for c in reply.result["content"] if c.get("type") == "text"), "")

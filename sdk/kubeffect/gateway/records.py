@@ -1,11 +1,13 @@
 """The Effects and runs that the gateway reads. Those of other actions do not exist for it."""
 
 import asyncio
+import copy
 import re
 import secrets
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from kubeffect.api.effect import Effect
 from kubeffect.api.run import EffectRun, RunOutcome
@@ -16,6 +18,7 @@ from kubeffect.core.evidence import with_request
 from kubeffect.core.keys import effect_name
 from kubeffect.core.runs.outcomes import assess
 from kubeffect.gateway.config import Config
+from kubeffect.gateway.upstream import Upstream
 
 T = TypeVar("T")
 
@@ -26,16 +29,31 @@ class Records:
     def __init__(self, link: Link, config: Config) -> None:
         self.link = link
         self._config = config
+        self._links: WeakKeyDictionary[Upstream, Link] = WeakKeyDictionary()
+
+    async def link_for(self, upstream: Upstream) -> Link:
+        """Its claims name that server's process, which may outlive us and still act."""
+        if upstream.process is None:
+            return self.link
+        if upstream not in self._links:
+            await self._ask(lambda: self.link.store)  # So that all copies share the connections.
+            link = self._links[upstream] = copy.copy(self.link)
+            link.command = upstream.process
+        return self._links[upstream]
 
     def now(self) -> datetime:
         return self.link.store.now()
 
     async def get(self, name: str) -> Effect | None:
+        effect = await self.get_of_any_action(name)
+        return effect if effect and effect.spec.action in self._config.actions else None
+
+    async def get_of_any_action(self, name: str) -> Effect | None:
+        """Not for showing to the client."""
         link = self.link
-        effect = await self._ask(
+        return await self._ask(
             lambda: link.store.get(Effect, link.namespace, name, link.deadline())
         )
-        return effect if effect and effect.spec.action in self._config.actions else None
 
     async def find(self, name_or_key: str) -> Effect | None:
         for name in _names(name_or_key):

@@ -1,16 +1,19 @@
 """How to reach the server: as a child process, or at a URL."""
 
+import asyncio
 import os
 import shutil
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 import httpx2
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from kubeffect.calls import processes
 from kubeffect.errors import SetupError
 from kubeffect.gateway.config import ServerAccess
 
@@ -18,8 +21,10 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 
 
 class Connection(Protocol):
+    is_child: bool
+
     def __call__(self) -> Any:
-        """A context manager that gives the SDK's pair of streams."""
+        """A context manager that gives the SDK's pair of streams, and the server's process."""
 
     def was_never_sent(self, cause: object) -> bool: ...
 
@@ -48,18 +53,45 @@ def _value(variable: str) -> str:
     return os.environ[variable]
 
 
+def _children_with_sessions() -> set[int]:
+    """Those that lead one, as a server does and a credential plugin does not."""
+    found = set()
+    for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+        with suppress(OSError):
+            if os.getsid(pid) == pid:
+                os.waitid(
+                    os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
+                )  # Only if it is ours.
+                found.add(pid)
+    return found
+
+
 class _Child:
+    is_child = True
+
     def __init__(self, parameters: StdioServerParameters) -> None:
         self._parameters = parameters
+        self._starting = asyncio.Lock()
 
-    def __call__(self) -> Any:
-        return stdio_client(self._parameters, sys.stderr)
+    @asynccontextmanager
+    async def __call__(self) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            # The SDK does not say which process it started, so they start one at a time.
+            async with self._starting:
+                before = _children_with_sessions()
+                streams = await stack.enter_async_context(
+                    stdio_client(self._parameters, sys.stderr)
+                )
+                new = _children_with_sessions() - before
+            yield *streams, (processes.process(new.pop()) if len(new) == 1 else None)
 
     def was_never_sent(self, cause: object) -> bool:
         return False
 
 
 class _AtUrl:
+    is_child = False
+
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         try:
             has_host = bool(httpx2.URL(url).host)
@@ -90,7 +122,7 @@ class _AtUrl:
                 keep_open_on_network_error=True,
             ) as streams,
         ):
-            yield streams
+            yield *streams, None
 
     async def _note(self, response: httpx2.Response) -> None:
         self._has_redirected |= response.is_redirect

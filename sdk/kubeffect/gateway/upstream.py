@@ -19,7 +19,9 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp.types import JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
 
 from kubeffect.api.base import Json
+from kubeffect.api.worker import Process
 from kubeffect.gateway import messages
+from kubeffect.gateway.consent import Consent, OpenQuestions
 from kubeffect.gateway.messages import Listener, Reply, meta_of, with_meta
 from kubeffect.gateway.servers import Connection
 
@@ -49,6 +51,7 @@ class _Pending:
     request: JSONRPCRequest
     listener: Listener | None
     progress_token: object
+    consent: Consent
     reply: asyncio.Future[Reply] = field(default_factory=asyncio.Future)
     may_be_sent: bool = False
 
@@ -56,7 +59,10 @@ class _Pending:
 class Upstream:
     def __init__(self, connect: Connection, unaddressed: Unaddressed) -> None:
         self.ended = asyncio.Event()
+        self.process: Process | None = None
+        """The server's, once it has started as our child."""
         self._connect = connect
+        self._questions = OpenQuestions()
         self._unaddressed = unaddressed
         self._outbox: asyncio.Queue[SessionMessage] = asyncio.Queue(_MAX_QUEUED)
         self._pending: dict[object, _Pending] = {}
@@ -65,7 +71,11 @@ class Upstream:
         self._running: asyncio.Task[None] | None = None
 
     async def request(
-        self, request: JSONRPCRequest, listener: Listener | None = None, listed: Json | None = None
+        self,
+        request: JSONRPCRequest,
+        listener: Listener | None = None,
+        listed: Json | None = None,
+        consent: Consent | None = None,
     ) -> Reply:
         """Cancelling this cancels the request. `listed` describes the tool that it calls."""
         own_id = next(self._ids)
@@ -77,7 +87,7 @@ class Upstream:
         if self.ended.is_set() or self._outbox.full():
             raise NotSent
         self._outbox.put_nowait(self._outgoing(sent, messages.routing_headers(request, listed)))
-        pending = self._pending[own_id] = _Pending(request, listener, token)
+        pending = self._pending[own_id] = _Pending(request, listener, token, consent or Consent())
         try:
             reply = await pending.reply
         except asyncio.CancelledError:
@@ -87,6 +97,7 @@ class Upstream:
             raise
         finally:
             del self._pending[own_id]
+            self._questions.end(pending.consent)
         reply.id = request.id
         if isinstance(reply, JSONRPCResponse):
             if SUBSCRIPTION_ID_META_KEY in meta_of(reply.result):
@@ -98,6 +109,7 @@ class Upstream:
 
     def send(self, message: JSONRPCMessage) -> None:
         """For what gets no reply."""
+        self._questions.from_client(message)
         try:
             self._outbox.put_nowait(self._outgoing(message))
         except asyncio.QueueFull:
@@ -117,7 +129,7 @@ class Upstream:
 
     async def _run(self) -> None:
         try:
-            async with self._connect() as (incoming, outgoing):
+            async with self._connect() as (incoming, outgoing, self.process):
                 pumps = [*map(asyncio.create_task, (self._read(incoming), self._write(outgoing)))]
                 try:
                     for pump in pumps:
@@ -178,6 +190,10 @@ class Upstream:
         return None if token is None else next(found, None)
 
     async def _pass_on(self, message: JSONRPCRequest | JSONRPCNotification) -> None:
+        calls = (p for p in self._pending.values() if p.request.method == messages.CALL)
+        self._questions.from_server(
+            message, [p.consent for p in calls if p.may_be_sent and not p.reply.done()]
+        )
         params, about = message.params or {}, None
         subscription = meta_of(params).get(SUBSCRIPTION_ID_META_KEY)
         if isinstance(subscription, int | str):
