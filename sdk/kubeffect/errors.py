@@ -1,8 +1,17 @@
 """Everything that kubeffect raises at its users."""
 
-from typing import Literal
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
 
 AgentOutcome = Literal["done", "needs_review", "not_sure_if_saved", "did_not_run"]
+
+
+# Celery's JSON backend, like other task queues, sends an error as its class and its `args`, and
+# makes it again as `cls(*args)`. So whatever must survive that is the last of the `args`.
+_ARGS: Any = vars(BaseException)["args"]
+_FIELDS = ("reason", "key", "name", "namespace", "command", "agent_outcome")
+_PASSED_ON = {"kubeffect": "passed on"}
 
 
 class NotExecuted(Exception):
@@ -10,6 +19,30 @@ class NotExecuted(Exception):
 
     The Effect becomes `FAILED`, which lets the call run again. The text is stored.
     """
+
+    # When it last ended an executor, by the monotonic clock. It speaks for no executor around that.
+    _left_at: float = -math.inf
+
+    def __init__(self, *args: object, **options: object) -> None:
+        if args and type(args[-1]) is dict and args[-1] == _PASSED_ON:
+            args, self._left_at = args[:-1], math.inf
+        super().__init__(*args, **options)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        given: tuple[Any, ...] = _ARGS.__get__(self)
+        # A subclass of the application's may take other parameters.
+        is_ours = (type(self).__module__, type(self).__qualname__) == (__name__, "NotExecuted")
+        return (*given, dict(_PASSED_ON)) if is_ours and self._left_at > -math.inf else given
+
+    @args.setter
+    def args(self, args: tuple[Any, ...]) -> None:
+        _ARGS.__set__(self, args)
+
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        super().__setstate__(state)
+        if self._left_at > -math.inf:
+            self._left_at = math.inf  # Another machine's clock says nothing here.
 
 
 class SetupError(Exception):
@@ -25,6 +58,7 @@ class EffectError(Exception):
     def __init__(
         self,
         message: str,
+        _fields: Mapping[str, Any] | None = None,
         *,
         reason: str = "",
         key: str | None = None,
@@ -38,6 +72,16 @@ class EffectError(Exception):
         self.name = name
         self.namespace = namespace
         self.command = command
+        if _fields:
+            vars(self).update({field: _fields[field] for field in _FIELDS if field in _fields})
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return (_ARGS.__get__(self)[0], {field: getattr(self, field) for field in _FIELDS})
+
+    @args.setter
+    def args(self, args: tuple[Any, ...]) -> None:
+        _ARGS.__set__(self, args[:1])
 
     @property
     def safe_to_retry(self) -> bool:
