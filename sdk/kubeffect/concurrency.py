@@ -7,12 +7,31 @@ import os
 import threading
 import time
 from collections.abc import Callable, Hashable
+from traceback import walk_tb
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 log = logging.getLogger("kubeffect")
 
 _SLACK = 256
+_THREAD_START_PAUSES = (0.005, 0.05)
+
+
+class NoThread(RuntimeError):
+    """The process is at a limit, and no thread could be started for a task."""
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Such an error is the application's, whatever its class, and must reach it.
+
+    Python gives a handler the frame that it interrupts, which no ordinary call is given.
+    """
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    return any(
+        value is caller or (type(value) is tuple and value and value[-1] is caller)
+        for caller, called in itertools.pairwise(frames)
+        for value in list(called.f_locals.values())
+    )
 
 
 class PerProcess(Generic[T]):
@@ -41,7 +60,8 @@ class WorkQueue:
 
     def __init__(self, name: str, threads: int) -> None:
         self._name = name
-        self._unstarted = threads
+        self._most_threads = threads
+        self._threads = 0
         self._idle = 0
         self._changed = threading.Condition()
         self._order = itertools.count()
@@ -50,12 +70,17 @@ class WorkQueue:
         self._running: set[Hashable] = set()
 
     def add(self, key: Hashable, task: Callable[[], object], delay: float = 0) -> None:
-        """Run `task` after `delay`, unless the key already has one that is due sooner."""
+        """Run `task` after `delay`, unless the key already has one that is due sooner.
+
+        After `NoThread` it will not run. The next task tries again to start one.
+        """
         due = time.monotonic() + delay
         with self._changed:
             if key not in self._waiting or due < self._waiting[key][0]:
                 self._waiting[key] = (due, task)
                 self._schedule(key, due)
+            if not self._threads:
+                self._insist_on_a_thread(key)
 
     def cancel(self, key: Hashable) -> None:
         with self._changed:
@@ -77,10 +102,26 @@ class WorkQueue:
     def _wake_one(self) -> None:
         if self._idle:
             self._changed.notify()
-        elif self._unstarted:
-            self._unstarted -= 1
+        elif self._threads < self._most_threads:
+            self._threads += 1
             self._idle += 1
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            try:
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            except (RuntimeError, MemoryError) as error:
+                if is_from_signal_handler(error):
+                    raise
+                # The threads that there are will get to the task.
+                self._threads -= 1
+                self._idle -= 1
+
+    def _insist_on_a_thread(self, key: Hashable) -> None:
+        for pause in _THREAD_START_PAUSES:
+            time.sleep(pause)
+            self._wake_one()
+            if self._threads:
+                return
+        del self._waiting[key]
+        raise NoThread(f"The thread {self._name} cannot be started.")
 
     def _take(self) -> tuple[Hashable, Callable[[], object]]:
         while True:

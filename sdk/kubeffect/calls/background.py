@@ -8,19 +8,28 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from kubeffect.concurrency import PerProcess, WorkQueue
+from kubeffect.concurrency import NoThread, PerProcess, WorkQueue
 from kubeffect.errors import SetupError
-from kubeffect.kube.client import KubeError
+from kubeffect.kube.client import ApiError, KubeError
 
 T = TypeVar("T")
 log = logging.getLogger("kubeffect")
 
 LINGER_SECONDS = 10
 _MAX_RETRY_SECONDS = 5
+_MAX_REFUSALS = 3
 
 # Apart, so that neither a flood of calls nor one of stuck reports can starve a lease.
 renewals = PerProcess(lambda: WorkQueue("kubeffect-lease", threads=8))
 _offloaded = PerProcess(lambda: WorkQueue("kubeffect-async", threads=32))
+
+
+def _add(queue: WorkQueue, task: Callable[[], object], delay: float = 0) -> None:
+    try:
+        queue.add(task, task, delay)
+    except NoThread:
+        # A process that has run an executor has one of these, so its outcome is still written.
+        renewals.get().add(task, task, delay)
 
 
 def offload(work: Callable[[], T]) -> Future[T]:
@@ -34,7 +43,7 @@ def offload(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    _offloaded.get().add(future, run)
+    _add(_offloaded.get(), run)
     return future
 
 
@@ -47,7 +56,7 @@ class _Outbox:
 
     def send(self, write: Callable[[], object], seconds: float) -> None:
         self.begin()
-        self._retry(write, 0.1, time.monotonic() + seconds)
+        self._retry(write, 0.1, time.monotonic() + seconds, _MAX_REFUSALS)
 
     def begin(self) -> None:
         with self._lock:
@@ -55,26 +64,38 @@ class _Outbox:
             start, self._lingering = not self._lingering, True
         if start:
             # Not `atexit`, which multiprocessing's children skip.
-            threading.Thread(target=self._linger, name="kubeffect-linger", daemon=False).start()
+            linger = threading.Thread(target=self._linger, name="kubeffect-linger", daemon=False)
+            try:
+                linger.start()
+            except (RuntimeError, MemoryError):
+                self._lingering = False  # The write goes on, and the next one tries again.
 
     def end(self) -> None:
         with self._lock:
             self._pending -= 1
 
-    def _retry(self, write: Callable[[], object], delay: float, until: float) -> None:
+    def _retry(self, write: Callable[[], object], delay: float, until: float, tries: int) -> None:
+        """`tries` counts only refusals of the write itself. An outage may last for any time."""
+
         def attempt() -> None:
             try:
                 write()
-            except (KubeError, SetupError):
-                if time.monotonic() < until:
-                    self._retry(write, min(2 * delay, _MAX_RETRY_SECONDS), until)
+            except (KubeError, SetupError) as error:
+                left = tries - (isinstance(error, ApiError) and error.is_about_content)
+                if left and time.monotonic() < until:
+                    self._retry(write, min(2 * delay, _MAX_RETRY_SECONDS), until, left)
                     return
+                if not left:
+                    log.error("An outcome cannot be recorded: %s", safe_text(error))
             except Exception as error:
-                # Not its text, which may quote the result.
-                log.error("An outcome cannot be recorded: %s", type(error).__name__)
+                log.error("An outcome cannot be recorded: %s", safe_text(error))
             self.end()
 
-        self._queue.add(attempt, attempt, delay)
+        try:
+            _add(self._queue, attempt, delay)
+        except NoThread as error:
+            log.error("An outcome cannot be recorded: %s", error)
+            self.end()
 
     def _linger(self) -> None:
         """Keeps an exiting process alive a little, while outcomes are unwritten."""
@@ -90,6 +111,13 @@ class _Outbox:
 
 
 _outbox = PerProcess(_Outbox)
+
+
+def safe_text(error: BaseException) -> str:
+    """For the log. The text of a refused write, or of a foreign error, may quote the result."""
+    if isinstance(error, ApiError) and error.is_about_content:
+        return f"the API server refused the write (HTTP {error.status}). Run `kubeffect doctor`."
+    return str(error) if isinstance(error, KubeError | SetupError) else type(error).__name__
 
 
 def keep_trying(write: Callable[[], object], seconds: float = math.inf) -> None:

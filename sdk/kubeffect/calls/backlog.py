@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 
 from kubeffect.calls import background
-from kubeffect.concurrency import PerProcess, WorkQueue
+from kubeffect.concurrency import NoThread, PerProcess, WorkQueue
 
 LIMIT = 64
 """So also the most doubts that a crash can add."""
@@ -28,20 +28,27 @@ def accept(name: str, write: Callable[[], object]) -> bool:
         return False  # The process is exiting, and may be past waiting for anything.
     backlog, done = _backlog.get(), Future[None]()
 
+    def forget() -> None:
+        with backlog.lock:
+            del backlog.unwritten[name]
+        done.set_result(None)
+
     def run() -> None:
         try:
             write()
         finally:
-            with backlog.lock:
-                del backlog.unwritten[name]
-            done.set_result(None)
+            forget()
 
     with backlog.lock:
         if len(backlog.unwritten) >= LIMIT or name in backlog.unwritten:
             return False
         backlog.unwritten[name] = done
     background.see_through(done)
-    backlog.queue.add(done, run)
+    try:
+        backlog.queue.add(done, run)
+    except NoThread:
+        forget()
+        return False
     return True
 
 

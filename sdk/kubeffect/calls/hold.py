@@ -2,8 +2,11 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 from datetime import datetime
+
+from pydantic import ValidationError
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
@@ -17,10 +20,13 @@ from kubeffect.core.claims import Subject
 from kubeffect.core.reports import Report
 from kubeffect.core.transitions import has_live_lease, in_conflict
 from kubeffect.errors import SetupError
-from kubeffect.kube.client import KubeError
+from kubeffect.kube.client import ApiError, KubeError
 from kubeffect.kube.store import Deadline, Unread
 
 log = logging.getLogger("kubeffect")
+
+LEDGER_TROUBLE = (KubeError, SetupError, ValidationError)
+"""What a report may keep from its caller. Anything else, as from a signal handler, is theirs."""
 
 
 class Hold:
@@ -33,6 +39,7 @@ class Hold:
         self.policy = policy
         self._claimed = effect
         self._known = effect if effect.metadata.resource_version else None
+        self._learning = threading.Lock()
         lease_end = effect.status.lease_expires_at or link.store.now()
         claimed_at = lease_end - min(policy.lease, policy.max_duration)
         self._renew_until = claimed_at + policy.max_duration
@@ -41,7 +48,7 @@ class Hold:
 
     def confirm(self, stored: Effect) -> None:
         """For a hold that was made while its claim was still on the way."""
-        self._known = self._known or stored
+        self._learn(stored, since=None)
 
     def stop_renewing(self) -> None:
         self._renewer.stop()
@@ -88,7 +95,7 @@ class Hold:
         )
 
     def finish(self, report: Report) -> Effect | None:
-        """Never fails: an outcome that cannot be written now is written in the background."""
+        """An outcome that cannot be written now is written in the background."""
         if os.getpid() != self._pid:
             return None  # A child that the executor forked does not speak for it.
         try:
@@ -97,10 +104,10 @@ class Hold:
             log.warning(
                 "The outcome of Effect %s is not recorded yet, and will be tried again: %s",
                 self.subject.name,
-                error if isinstance(error, KubeError | SetupError) else type(error).__name__,
+                background.safe_text(error),
             )
-            background.keep_trying(lambda: self._report(report))
-            if not isinstance(error, Exception):
+            background.keep_trying(lambda: self._report_again(report))
+            if not isinstance(error, LEDGER_TROUBLE):
                 raise
             return None
         finally:
@@ -114,8 +121,19 @@ class Hold:
         wanted = reports.record(self.attempt, report, known, store.now())
         stored = wanted and await store.try_write(wanted, self.link.deadline())
         if stored is not None:
+            self._learn(stored, since=known)
             self.stop_renewing()
         return stored
+
+    def _report_again(self, report: Report) -> None:
+        try:
+            self._report(report)
+        except ApiError as error:
+            if not error.is_about_content or report == Report(report.reason):
+                raise
+            # If its result or its text is what is refused, the outcome is worth more than they are.
+            self._report(Report(report.reason))
+            log.warning("Effect %s is recorded without its result or its text", self.subject.name)
 
     def _report(self, report: Report) -> Effect | None:
         effect = self._change(
@@ -128,16 +146,30 @@ class Hold:
     def _change(
         self, decide: Callable[[Effect, datetime], Effect | None], timeout: float
     ) -> Effect | None:
+        known = self._known
         changed = self.link.store.change(
             self.subject.namespace,
             self.subject.name,
             lambda effect, now: (own := self._own(effect)) and decide(own, now),
             Deadline(timeout),
-            assume=self._known or Unread.UNREAD,
+            assume=known or Unread.UNREAD,
         )
-        self._known = known = self._own(changed)
-        return known
+        self._learn(own := self._own(changed), since=known)
+        return own
+
+    def _learn(self, effect: Effect | None, since: Effect | None) -> None:
+        """A renewal and the executor each write, and their replies may come in either order."""
+        with self._learning:
+            if self._known is since:
+                self._known = effect
+            elif self._known is not None and (effect or since):
+                self._known = effect and max(self._known, effect, key=_version)
 
     def _own(self, effect: Effect | None) -> Effect | None:
         """A later record of the same key has attempts of the same numbers, which are others'."""
         return None if effect is None or reports.was_recreated(self._claimed, effect) else effect
+
+
+def _version(effect: Effect) -> tuple[int, str]:
+    version = effect.metadata.resource_version or ""
+    return len(version), version

@@ -6,8 +6,6 @@ from datetime import datetime, timedelta
 
 from kubeffect.calls import background
 from kubeffect.calls.link import Link
-from kubeffect.errors import SetupError
-from kubeffect.kube.client import KubeError
 
 log = logging.getLogger("kubeffect")
 
@@ -26,6 +24,7 @@ class Renewer:
         self._what = what
         self._interval = lease.total_seconds() / _RENEWALS_A_LEASE
         self._stopped = False
+        self._is_failing = False
 
     def stop(self) -> None:
         self._stopped = True
@@ -46,10 +45,17 @@ class Renewer:
             return
         try:
             end = extend(min(self._link.timeout, max(self._interval, _LEAST_RENEWAL_TIMEOUT)))
-        except (KubeError, SetupError) as error:
-            log.warning("Could not renew the lease of %s: %s", self._what, error)
+        except Exception as error:
+            # However long this lasts, and past the lease's end: a worker that returns may renew.
+            if not self._is_failing:
+                why = background.safe_text(error)
+                log.warning(
+                    "Could not renew the lease of %s, and will keep trying: %s", self._what, why
+                )
+            self._is_failing = True
             self.keep_alive(extend, min(self._interval / 4, 1))
             return
+        self._is_failing = False
         if end is not None:
             self.lease_end = end
             self.keep_alive(extend)

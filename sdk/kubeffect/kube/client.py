@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote, urlencode, urlsplit
 
 from kubeffect.api.base import Json
-from kubeffect.concurrency import PerProcess
+from kubeffect.concurrency import PerProcess, is_from_signal_handler
 from kubeffect.errors import SetupError
 from kubeffect.kube import config
 from kubeffect.kube.clock import ServerClock, ticks
@@ -53,6 +53,11 @@ class ApiError(KubeError):
     @property
     def is_transient(self) -> bool:
         return self.status in (408, 429) or self.status >= 500
+
+    @property
+    def is_about_content(self) -> bool:
+        """Whether it refuses what was sent, so that neither time nor a new role would help."""
+        return self.status in (400, 413, 422)
 
     def __str__(self) -> str:
         return f"{self.message} (HTTP {self.status})".strip()
@@ -203,7 +208,7 @@ class Client:
             yield (exchange := Exchange(connection.opened(timeout), request))
         except BaseException as error:
             connection.close()
-            if isinstance(error, _BROKEN):
+            if isinstance(error, _BROKEN) and not is_from_signal_handler(error):
                 raise self._unreachable(error) from error
             raise
         self._note_time(exchange)
