@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 import pytest
@@ -99,17 +100,22 @@ def test_a_policy_that_stores_no_result_keeps_it_from_the_api_server(either):
     assert "re_1" not in repr(either.proxy.requests)
 
 
-@pytest.mark.parametrize("kind", ["coroutine", "generator"])
-def test_work_that_is_returned_undone_is_never_committed(ledger, kind):
-    async def coroutine(): ...
+@pytest.mark.parametrize("kind", ["coroutine", "generator", "map", "partial", "dict"])
+def test_work_that_is_returned_undone_is_never_committed(ledger, provider, kind):
+    async def coroutine():
+        provider.send(key)
 
-    def generator():
-        yield
-
-    key, make = new_key(), {"coroutine": coroutine, "generator": generator}[kind]
+    key = new_key()
+    make = {
+        "coroutine": coroutine,
+        "generator": lambda: (provider.send(each) for each in [key]),
+        "map": lambda: map(provider.send, [key]),
+        "partial": lambda: partial(provider.send, key),
+        "dict": lambda: {"batches": [map(provider.send, [key])]},
+    }[kind]
     with pytest.raises(AmbiguousEffect, match=kind):
         ledger.call("shop.refund", lambda: make(), key=key)
-    assert ledger.get(key).state == "AMBIGUOUS"
+    assert (ledger.get(key).state, provider.count(key)) == ("AMBIGUOUS", 0)
 
 
 @pytest.mark.parametrize("text", ["\ud800\0", "💸" * 2**20], ids=["surrogate", "megabytes"])

@@ -4,7 +4,6 @@ import inspect
 import json
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -12,7 +11,9 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter
 
 from kubeffect.api.effect import MAX_RESULT_BYTES
+from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core.arguments import MAX_DEPTH, members_of
+from kubeffect.core.unfinished import unfinished_part
 
 log = logging.getLogger("kubeffect")
 
@@ -34,7 +35,9 @@ class Codec:
             annotation = _return_type(self._function)
             adapter = _ANY if annotation is Any else TypeAdapter(annotation)
             adapter.rebuild()
-        except Exception:
+        except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             return _UNKNOWN
         return adapter
 
@@ -45,6 +48,8 @@ class Codec:
             if len(text.encode()) > MAX_RESULT_BYTES:
                 raise _Unstorable(f"it takes more than {MAX_RESULT_BYTES:,} bytes")
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             # Other errors may quote the result.
             why = error if isinstance(error, _Unstorable) else type(error).__name__
             log.warning(
@@ -115,6 +120,5 @@ def _holds_iterator(value: object, depth: int = 0) -> bool:
 
 
 def is_unfinished(result: object) -> bool:
-    """Whether this stands for work that has yet to be done."""
-    lazy = inspect.isgenerator(result) or inspect.isasyncgen(result)
-    return lazy or inspect.isawaitable(result) or isinstance(result, Future)
+    """Whether this is, or holds, work that is not known to be done."""
+    return unfinished_part(result) is not None
