@@ -22,6 +22,8 @@ def refund_payment(
     """Refund a payment, in cents. Call again only if the answer has safe_to_retry."""
     try:
         return {"outcome": "done", "refund": refund(request_id, payment, amount)}
+    except kubeffect.NotExecuted:
+        return {"outcome": "did_not_run", "safe_to_retry": True}
     except kubeffect.EffectError as refusal:
         return {
             "outcome": refusal.agent_outcome,

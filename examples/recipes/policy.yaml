@@ -6,3 +6,4 @@ spec:
   actions: [payments.refund]
   record: [request_id, payment, amount]
   lease: 60s
+  maxAttempts: 20

@@ -1,10 +1,11 @@
 """The protected call that every recipe makes. It knows nothing of any framework."""
 
-import json
 import os
-import urllib.request
+
+import httpx
 
 import kubeffect
+from kubeffect.integrations.httpx import Transport
 
 # These pass by themselves. Every other refusal stands until a verifier or a person acts.
 WORTH_RETRYING = (
@@ -15,15 +16,9 @@ WORTH_RETRYING = (
 )
 
 
-@kubeffect.protect("payments.refund", key="refund:{request_id}")
+@kubeffect.protect("payments.refund", key="refund:{request_id}", integrated_only=True)
 def refund(request_id: str, payment: str, amount: int) -> str:
-    request = urllib.request.Request(
-        os.environ["PAYMENTS_URL"] + "/refunds",
-        json.dumps({"payment": payment, "amount": amount}).encode(),
-        {
-            "Content-Type": "application/json",
-            "Idempotency-Key": kubeffect.current().idempotency_key,
-        },
-    )
-    with urllib.request.urlopen(request, timeout=120) as reply:
-        return json.load(reply)["id"]
+    transport = Transport(idempotency_header="Idempotency-Key")
+    with httpx.Client(base_url=os.environ["PAYMENTS_URL"], transport=transport) as client:
+        reply = client.post("/refunds", json={"payment": payment, "amount": amount}, timeout=120)
+    return reply.raise_for_status().json()["id"]

@@ -20,6 +20,9 @@ class Declined(Exception):
 def refund(payment, amount, **fields):
     return send({url!r}, payment, amount=str(amount), **fields)
 
+async def arefund(payment, amount, **fields):
+    return refund(payment, amount, **fields)
+
 def list_refunds(payment):
     with urllib.request.urlopen({url!r} + "/refunds?payment=" + payment) as reply:
         return json.load(reply)["data"]

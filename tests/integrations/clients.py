@@ -4,18 +4,25 @@ import asyncio
 import json
 import secrets
 import ssl
+import threading
 
+import boto3
 import httpx
 import pytest
 import requests
+from botocore.config import Config
 
 from kubeffect import NotExecuted
+from kubeffect.integrations.botocore import integrate
 from kubeffect.integrations.httpx import AsyncTransport, Transport
 from kubeffect.integrations.requests import Adapter
 from tests.integrations.wire import SECRET
+from tests.support.waiting import eventually
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Trusts nobody, and is quick to make.
 BODY = b"amount=5"
+_AWS = boto3.Session("test", SECRET, region_name="eu-west-1")
+_MAKING_A_CLIENT = threading.Lock()
 
 
 def session(**options):
@@ -55,10 +62,18 @@ def with_async_httpx(*args, **options):
     return asyncio.run(on_the_loop(*args, **options))
 
 
+def aws(url, service="lambda", mode="standard", rejected=(), **config):
+    retries = {"mode": mode, "total_max_attempts": 3}
+    config = Config(retries=retries, proxies={}, defaults_mode="legacy", **config)
+    with _MAKING_A_CLIENT:
+        return integrate(_AWS.client(service, endpoint_url=url, config=config), rejected=rejected)
+
+
 class Call:
     def __init__(self, space, ledger):
         self.space, self.ledger = space, ledger
         self.key, self.action = secrets.token_hex(6), "shop.refund"
+        self.options = {"integrated_only": True}
 
     @property
     def status(self):
@@ -66,8 +81,15 @@ class Call:
 
     def __call__(self, executor):
         if asyncio.iscoroutinefunction(executor):
-            return asyncio.run(self.ledger.acall(self.action, executor, key=self.key))
-        return self.ledger.call(self.action, executor, key=self.key)
+            return asyncio.run(
+                self.ledger.acall(self.action, executor, key=self.key, **self.options)
+            )
+        return self.ledger.call(self.action, executor, key=self.key, **self.options)
+
+    def outlast_the_lease(self, *_):
+        """As a frozen worker would, which misses its renewals."""
+        assert self.action.startswith("capped.")
+        eventually(lambda: (record := self.ledger.get(self.key)) and record.state == "AMBIGUOUS")
 
     def ends(self, state, executor, kind):
         with pytest.raises(kind) as raised:

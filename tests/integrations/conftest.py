@@ -10,7 +10,9 @@ from tests.support.space import Space
 @pytest.fixture(scope="session")
 def clients_space(cluster, tmp_path_factory):
     with closing(Space(cluster, tmp_path_factory.mktemp("integrations"))) as space:
-        space.policy(actions=["shop.*", "payments.*", "db.*"], lease="1h", maxDuration="2h")
+        space.policy(
+            actions=["shop.*", "payments.*", "stripe.*", "db.*"], lease="1h", maxDuration="2h"
+        )
         space.policy("capped", actions=["capped.*"], lease="2s", maxDuration="2s")
         yield space, space.ledger()
 

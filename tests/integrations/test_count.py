@@ -2,12 +2,14 @@
 
 import asyncio
 import contextvars
+import multiprocessing
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import pytest
 import stripe
 
@@ -15,7 +17,7 @@ import kubeffect
 from kubeffect import AmbiguousEffect, NotExecuted
 from kubeffect.integrations import unwrapped
 from tests.integrations import wire
-from tests.integrations.clients import on_the_loop, session, with_httpx, with_requests
+from tests.integrations.clients import TLS, on_the_loop, session, with_httpx, with_requests
 from tests.integrations.wire import answer
 from tests.support.waiting import eventually
 
@@ -112,15 +114,76 @@ def test_work_that_outlives_its_attempt_cannot_send(call, send, server, dead, st
     assert (call.status["state"], server.seen) == (state, [])
 
 
-def test_a_worker_whose_lease_has_lapsed_does_not_send(call, server):
-    call.action = "capped.refund"
-
+@pytest.mark.parametrize("other_work", ["a command", "a plain client", "a file"])
+def test_a_clients_refusal_after_other_work_is_a_doubt(
+    call, send, server, dead, tmp_path, other_work
+):
     def executor():
-        eventually(lambda: call.ledger.get(call.key).state == "AMBIGUOUS")
-        with_httpx(server.url)
+        work()
+        done.append(other_work)
+        send(dead)
 
-    assert call.doubts(executor, AmbiguousEffect).reason == "ClaimLost"
-    assert server.seen == []
+    done, call.options = [], {}
+    work = {
+        "a command": lambda: subprocess.run(["true"], check=True),
+        "a plain client": lambda: httpx.post(server.url, trust_env=False, verify=TLS),
+        "a file": (tmp_path / "cheque").touch,
+    }[other_work]
+    assert "integrated_only=True" in call.doubts(executor).__notes__[0]
+    with pytest.raises(AmbiguousEffect):
+        call(executor)
+    assert done == [other_work]
+
+
+def test_a_rejection_is_an_error_and_a_doubt_without_the_authors_word(call, send, server):
+    call.options = {}
+    server.replies.append(answer(422))
+    error = call.doubts(lambda: send(server.url, rejected=[422]))
+    assert (error.response.status_code, len(server.seen)) == (422, 1)
+    assert "integrated_only=True" in error.__notes__[0]
+
+
+def test_an_sdks_own_error_names_the_option(call, refund, dead):
+    call.options = {}
+    error = call.doubts(unwrapped()(lambda: refund(dead)), stripe.APIConnectionError)
+    assert ["integrated_only=True" in note for note in error.__notes__] == [True]
+
+
+def test_an_executors_own_not_executed_needs_no_option(call, dead):
+    def executor():
+        try:
+            with_httpx(dead)
+        except httpx.ConnectError as error:
+            raise NotExecuted("The provider is down.") from error
+
+    call.options = {}
+    call.fails(executor)
+
+
+def test_the_authors_word_covers_neither_an_outer_nor_an_inner_executor(call, dead):
+    def inner(**options):
+        key = f"{call.key}-inner"
+        with suppress(NotExecuted, httpx.ConnectError):
+            call.ledger.call(call.action, lambda: with_httpx(dead), key=key, **options)
+        states.append(call.ledger.get(key).state)
+        with_httpx(dead)
+
+    states = []
+    call.doubts(lambda: inner())
+    call.key, call.options = f"{call.key}-next", {}
+    call.doubts(lambda: inner(integrated_only=True))
+    assert states == ["AMBIGUOUS", "FAILED"]
+
+
+def test_a_refusal_after_a_forked_childs_send_is_a_doubt(call, server, dead):
+    def executor():
+        child = multiprocessing.get_context("fork").Process(target=with_requests, args=[server.url])
+        child.start()
+        child.join()
+        with_httpx(dead)
+
+    call.doubts(executor)
+    assert len(server.seen) == 1
 
 
 def test_a_fallback_that_fails_in_a_handler_is_not_unwrapped(call, dead):

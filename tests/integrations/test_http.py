@@ -85,6 +85,36 @@ def test_a_redirect_to_a_dead_host_is_a_doubt(call, send, server, dead, status):
     assert len(server.seen) == 1
 
 
+@pytest.mark.parametrize(
+    ("method", "status"), [("POST", 301), ("POST", 302), ("PUT", 302), ("DELETE", 302)]
+)
+def test_a_redirect_that_would_drop_the_write_is_a_doubt(call, send, server, method, status):
+    server.replies.append(answer(status, Location="/payouts/"))
+    error = call.doubts(lambda: send(server.url, method).raise_for_status())
+    assert (error.response.status_code, [seen.method for seen in server.seen]) == (status, [method])
+
+
+def test_a_write_that_is_dropped_at_its_second_redirect_is_a_doubt(call, send, server):
+    server.replies += [answer(307, Location="/a"), answer(301, Location="/b")]
+    call.doubts(lambda: send(server.url))
+    assert [seen.method for seen in server.seen] == ["POST", "POST"]
+
+
+def test_a_moved_put_is_followed_only_by_a_client_that_keeps_its_body(call, send, server):
+    server.replies.append(answer(301, Location="/moved"))
+    (call.doubts if send is with_requests else call)(lambda: send(server.url, "PUT").status_code)
+    assert {seen.body for seen in server.seen} == {BODY}
+
+
+@pytest.mark.parametrize(
+    ("method", "status", "then"), [("POST", 303, "GET"), ("POST", 308, "POST"), ("GET", 301, "GET")]
+)
+def test_a_redirect_that_drops_no_write_is_followed(call, send, server, method, status, then):
+    server.replies.append(answer(status, Location="/next"))
+    assert call(lambda: send(server.url, method).status_code) == 200
+    assert [seen.method for seen in server.seen] == [method, then]
+
+
 def test_an_accepted_request_and_then_a_refused_poll_is_a_doubt(call, send, server, dead):
     server.replies.append(answer(202))
     call.doubts(lambda: (send(server.url), send(dead, "GET")), CONNECT_ERRORS)

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import psycopg
 import pytest
-from psycopg import errors
+from psycopg import errors, sql
 from psycopg.rows import dict_row
 
 from kubeffect import AmbiguousEffect, InvalidCall, NotExecuted
@@ -229,12 +229,66 @@ def test_a_request_beside_a_transaction_takes_its_fact_back_first(call, postgres
 
 
 def test_a_worker_whose_lease_lapses_in_the_block_does_not_commit(call, bank):
-    def outlast(_):
-        eventually(lambda: call.ledger.get(call.key).state == "AMBIGUOUS")
-
     call.action = "capped.transfer"
-    call.doubts(lambda: bank.run(bank.insert, outlast), AmbiguousEffect)
+    error = call.fails(lambda: bank.run(bank.insert, call.outlast_the_lease))
+    assert (type(error.__cause__), bank.rows) == (AmbiguousEffect, 0)
+
+
+def test_a_rollback_is_a_doubt_without_the_authors_word(call, bank):
+    call.options = {}
+    error = call.doubts(lambda: bank.run(bank.insert, "SELECT 1/0"), errors.DivisionByZero)
+    assert ("integrated_only=True" in error.__notes__[0], bank.rows) == (True, 0)
+
+
+def by_a_cursor_of_its_own(statement):
+    def step(connection):
+        is_async = isinstance(connection, psycopg.AsyncConnection)
+        kind = psycopg.AsyncClientCursor if is_async else psycopg.ClientCursor
+        return kind(connection).execute(sql.SQL(statement))
+
+    return step
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        lambda insert: ["ROLLBACK", insert, "COMMIT", DISCONNECT],
+        lambda insert: [f"ROLLBACK; {insert}; COMMIT; {DISCONNECT}"],
+        lambda insert: ["/* a; /* b */ */ abort and chain", insert, "END AND CHAIN", DISCONNECT],
+        lambda insert: [swallowed("COMMIT"), insert, "COMMIT", lambda c: c.close()],
+        lambda insert: [swallowed("SELECT 1/0"), f"END; {insert}; END", swallowed(DISCONNECT)],
+        lambda insert: [by_a_cursor_of_its_own(f"-- a; b\nrollback; {insert}; end; {DISCONNECT}")],
+        lambda insert: [insert, "CLOSE ALL", f"COMMIT; {DISCONNECT}"],
+    ],
+    ids=["in steps", "in one string", "chained", "closed", "aborted", "own cursor", "unbarred"],
+)
+def test_a_block_that_commits_other_work_and_loses_its_connection_never_fails(call, bank, steps):
+    call.doubts(lambda: bank.run(*steps(bank.insert)), psycopg.Error)
+    assert (call.status["facts"], bank.rows) == ({"postgres_transaction": NOT_ALONE}, 1)
+
+
+def test_the_fact_is_gone_before_other_work_can_commit(call, bank):
+    """So that a worker which dies there leaves no aborted transaction to be judged by."""
+    facts = []
+    steps = ("ROLLBACK", bank.insert, lambda _: facts.append(call.status["facts"]))
+    call.doubts(lambda: bank.run(*steps), psycopg.Error)
+    assert facts == [{"postgres_transaction": NOT_ALONE}]
+
+
+def test_savepoints_and_case_expressions_do_not_end_a_transaction(call, bank):
+    steps = (
+        "SAVEPOINT a",
+        "ROLLBACK TO a",
+        "-- why\nSELECT CASE WHEN true THEN 1\nEND",
+        DISCONNECT,
+    )
+    call.fails(lambda: bank.run(bank.insert, *steps))
     assert bank.rows == 0
+
+
+def test_a_block_that_only_seemed_to_end_its_transaction_commits_with_its_fact(call, bank):
+    call(lambda: bank.run("DO 'BEGIN NULL; END'", bank.insert))
+    assert (bank.fate(call), bank.rows) == ("committed", 1)
 
 
 def test_outside_an_attempt_it_commits_or_raises_psycopgs_own_error(bank):

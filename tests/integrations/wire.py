@@ -32,7 +32,9 @@ def never_accepting():
 def answer(status=200, body=None, **headers):
     def reply(handler):
         handler.read_body()
-        payload = json.dumps(body or {"id": "re_1", "object": "refund"}).encode()
+        payload = json.dumps(
+            body or {"id": "re_1", "object": "refund", "status": "succeeded"}
+        ).encode()
         handler.send_response(status)
         for name, value in {"Content-Length": len(payload), **headers}.items():
             handler.send_header(name, str(value))
@@ -94,7 +96,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.seen.append(self.seen)
         (self.server.replies.pop(0) if self.server.replies else answer())(self)
 
-    do_GET = do_POST
+    do_GET = do_PUT = do_DELETE = do_POST
 
     def read_body(self):
         self.seen.body = self.rfile.read(int(self.headers["Content-Length"] or 0))

@@ -1,12 +1,17 @@
 import sys
+import uuid
 from datetime import datetime, timedelta
 
+import httpx
 import pytest
 from celery import Celery
 from celery.states import READY_STATES
 
 import kubeffect
+from kubeffect.integrations.httpx import Transport
 from kubeffect.local.binaries import fetch
+from kubeffect.testing import MemoryLedger
+from tests.integrations.wire import refusing
 from tests.support.waiting import eventually
 
 KEY = "refund:req_1"
@@ -89,3 +94,27 @@ def test_a_task_that_is_redelivered_during_a_long_call_waits_for_its_result(
     assert outcome() == send()() == ("SUCCESS", "re_1")
     assert [entry["state"] for entry in space.status(KEY)["history"]] == ["EXECUTING", "COMMITTED"]
     assert provider.count("pay_1") == 1
+
+
+@pytest.mark.parametrize("serializer", ["json", "pickle"])
+def test_an_error_comes_out_of_the_result_backend_as_it_went_in(serializer):
+    @kubeffect.protect("payments.refund", key="refund:{url}", integrated_only=True)
+    def refund(url):
+        httpx.Client(transport=Transport()).post(url)
+
+    def through_the_backend(url):
+        try:
+            refund(url)
+        except Exception as error:
+            app.backend.mark_as_failure(task := uuid.uuid4().hex, error)
+            return error, app.AsyncResult(task).result
+
+    app = Celery(backend="cache+memory://", result_serializer=serializer)
+    app.conf.result_accept_content = [serializer]
+    with kubeffect.use(MemoryLedger()), refusing() as port:
+        _, refusal = through_the_backend(f"http://127.0.0.1:{port}")
+        through_the_backend("no URL")
+        sent, doubt = through_the_backend("no URL")
+
+    assert type(refusal) is kubeffect.NotExecuted
+    assert (type(doubt), str(doubt), doubt.key) == (kubeffect.AmbiguousEffect, str(sent), sent.key)

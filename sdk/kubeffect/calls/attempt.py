@@ -60,8 +60,9 @@ def claim_lost(hold: Hold) -> AmbiguousEffect:
 class Frame:
     """One running executor, and what the protected calls inside it have done."""
 
-    def __init__(self, hold: Hold) -> None:
+    def __init__(self, hold: Hold, *, integrated_only: bool) -> None:
         self.hold = hold
+        self.integrated_only = integrated_only
         self.attempt = Attempt(hold)
         self.inner_calls_that_may_have_acted: set[object] = set()
         self.began_at = time.monotonic_ns()

@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,17 +14,15 @@ from kubeffect.calls.attempt import Frame, running
 from kubeffect.calls.call import Call
 from kubeffect.calls.claiming import NEVER_STARTED, Replay, too_late
 from kubeffect.calls.course import Course, Turn
-from kubeffect.calls.hold import Hold
+from kubeffect.calls.hold import LEDGER_TROUBLE, Hold
 from kubeffect.calls.inquiry import Inquiry
 from kubeffect.calls.link import Link
+from kubeffect.calls.sends import ClientRefusal
+from kubeffect.concurrency import NoThread, is_from_signal_handler
+from kubeffect.core import endings
 from kubeffect.core.history import Reason
 from kubeffect.core.reports import Report
-from kubeffect.errors import (
-    NotExecuted,
-)
-
-# Noted on the `NotExecuted` itself, since it may come from a thread that has no outer frame.
-_LEFT_AN_EXECUTOR_AT = "_kubeffect_left_an_executor_at"
+from kubeffect.errors import LedgerUnavailable, NotExecuted
 
 
 def run(link: Link, call: Call) -> Any:
@@ -64,8 +62,8 @@ def _run(course: Course, call: Call) -> Any:
             time.sleep(held)
     if isinstance(held, Hold):
         try:
-            with _executing(course, held):
-                course.returned(held, call.execute())
+            with _executing(course, call, held):
+                _returned(course, held, call.execute())
         finally:
             if not course.report_later(held):
                 course.report(held)
@@ -94,9 +92,9 @@ async def _aexecute(course: Course, call: Call, held: Hold) -> None:
         raise too_late(held.subject)
     closed = False
     try:
-        with _executing(course, held):
+        with _executing(course, call, held):
             result = call.execute()
-            course.returned(held, await result if inspect.isawaitable(result) else result)
+            _returned(course, held, await result if inspect.isawaitable(result) else result)
     except GeneratorExit:
         closed = True  # A coroutine that is being closed may not wait for anything.
         raise
@@ -112,7 +110,7 @@ async def _areport(course: Course, hold: Hold) -> None:
         effect = await hold.try_to_finish(course.ending)
     except BaseException as error:
         background.see_through(background.offload(partial(course.report, hold)))
-        if not isinstance(error, Exception):
+        if not isinstance(error, LEDGER_TROUBLE):
             raise
         return
     if effect is None:
@@ -135,7 +133,8 @@ async def _claim(course: Course) -> Turn:
 
     def claim() -> Turn:
         if isinstance(held := course.finish(arrival), Hold):
-            held.keep_alive()  # The loop may be slow to come back for it.
+            with suppress(NoThread):  # It is tried again before the executor starts.
+                held.keep_alive()  # The loop may be slow to come back for it.
         return held
 
     arrival, claiming = course.arrival(), None
@@ -165,18 +164,29 @@ def pauses(seconds: float) -> Iterator[float]:
 
 
 @contextmanager
-def _executing(course: Course, hold: Hold) -> Iterator[None]:
-    frame = Frame(hold)
+def _executing(course: Course, call: Call, hold: Hold) -> Iterator[None]:
+    try:
+        hold.keep_alive()
+    except NoThread:
+        course.ending = NEVER_STARTED
+        message = (
+            "No thread could be started to renew its lease, so nothing ran. "
+            "Raise this process's limit on threads or memory, and call again."
+        )
+        raise hold.subject.error(LedgerUnavailable, "NoThread", message) from None
+    frame = Frame(hold, integrated_only=call.executor.integrated_only)
     running.set(frame)
     course.was_sent = True
     course.trace.attempt, course.trace.outcome = hold.attempt.number, "UNRECORDED"
     try:
-        hold.keep_alive()
         yield
     except BaseException as error:
-        course.ending = _report_of(error, frame)
+        frame.sends.close()  # First, so that nothing is sent between the count and the report.
+        if course.ending.reason is not Reason.RETURNED:
+            course.ending = _report_of(error, frame)
         if isinstance(error, NotExecuted):
-            vars(error)[_LEFT_AN_EXECUTOR_AT] = time.monotonic_ns()
+            # Noted on the error itself, since it may go on to a thread that has no outer frame.
+            vars(error)["_left_at"] = max(error._left_at, time.monotonic_ns())
         raise
     finally:
         frame.sends.close()
@@ -185,18 +195,28 @@ def _executing(course: Course, hold: Hold) -> Iterator[None]:
             running.set(course.outer)
 
 
+def _returned(course: Course, hold: Hold, result: object) -> None:
+    try:
+        course.returned(hold, result)
+    except BaseException as error:
+        if is_from_signal_handler(error):
+            course.returned(hold, result)  # The executor did return, so there is no doubt.
+        raise
+
+
 def _report_of(error: BaseException, frame: Frame) -> Report:
     if not isinstance(error, NotExecuted):
-        # Never its text, which may hold anything.
-        return Report(Reason.RAISED, type(error).__qualname__)
-    if frame.inner_calls_that_may_have_acted:
-        return Report(Reason.RAISED, "NotExecuted, but a protected call inside it may have acted")
-    frame.sends.close()  # First, so that nothing is sent between the count and the report.
-    if frame.sends.may_have_acted():
-        return Report(Reason.RAISED, "NotExecuted, but something may have been sent")
-    if vars(error).get(_LEFT_AN_EXECUTOR_AT, -1) >= frame.began_at:
-        return Report(Reason.RAISED, "NotExecuted, but from a protected call inside it")
+        return endings.of_error(type(error).__qualname__)
     try:
-        return Report(Reason.NOT_EXECUTED, str(error))
+        text = str(error)
     except Exception:
-        return Report(Reason.NOT_EXECUTED)
+        text = None
+    refusal = endings.Refusal(
+        text=text,
+        is_from_client=isinstance(error, ClientRefusal),
+        is_passed_on=error._left_at >= frame.began_at,
+        integrated_only=frame.integrated_only,
+        inner_call_may_have_acted=bool(frame.inner_calls_that_may_have_acted),
+        may_have_sent=frame.sends.may_have_acted(),
+    )
+    return endings.of_refusal(refusal)

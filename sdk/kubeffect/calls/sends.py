@@ -8,6 +8,11 @@ import time
 from collections.abc import Collection
 
 from kubeffect.concurrency import PerProcess
+from kubeffect.errors import NotExecuted
+
+
+class ClientRefusal(NotExecuted):
+    """An integrated client's proof that it sent nothing. It cannot see what else was done."""
 
 
 class _Strays:
@@ -46,6 +51,8 @@ class Sends:
         self._count = 0
         self._is_used = False
         self.is_closed = False
+        # After a fork, neither process can count what the other sends.
+        self.has_forked = False
         # The fact that tells a verifier that one send is all there is, and the lock on its writes.
         self.sole_fact: str | None = None
         self.binding = threading.Lock()

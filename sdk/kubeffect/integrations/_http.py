@@ -1,4 +1,4 @@
-"""What the HTTP clients share: their two options."""
+"""What the HTTP clients share: their two options, and what a status means."""
 
 import re
 from collections.abc import Collection, Container
@@ -7,7 +7,7 @@ from kubeffect.integrations._sending import Send
 
 # A time-out, a conflict, a redirect and a server's error can each follow an act.
 _MAY_MEAN_REJECTED = (400, 401, 403, 404, 405, 413, 415, 422, 429)
-_READING_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
+READING_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
@@ -29,13 +29,28 @@ class HttpOptions:
 
     def added_headers(self, send: Send, method: str, present: Container[str]) -> dict[str, str]:
         key = send.idempotency_key
-        if not (key and self._header) or method in _READING_METHODS or self._header in present:
+        if not (key and self._header) or method in READING_METHODS or self._header in present:
             return {}
         return {self._header: key}
 
     def is_rejection(self, send: Send, status: int) -> bool:
         # After another send, the status may answer the repeat of a request that was carried out.
         return status in self._rejected and send.is_alone
+
+
+def dropped_write(send: Send, method: str, status: int, *, loses_body: bool) -> str | None:
+    """Why this redirect is an error: its target's answer to another request would be believed.
+
+    A 303 says that the write was done, and a 307 or a 308 has it sent again as it was.
+    """
+    drops = status == 302 or (status == 301 and (method == "POST" or loses_body))
+    if not drops or method in READING_METHODS or not send.is_in_attempt:
+        return None
+    return (
+        f"The provider answered a {method} with status {status}. The request would not follow that "
+        "redirect as it was sent, and nobody knows whether it was carried out. Use the URL in the "
+        "reply's Location header."
+    )
 
 
 def never_connected(error: Exception) -> str:

@@ -1,48 +1,83 @@
 """One request or transaction, as every integration enters it in its attempt's count."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, Self
+from functools import lru_cache
+from typing import NoReturn, Self
 
 from kubeffect.calls import background
 from kubeffect.calls.attempt import claim_lost, running
-from kubeffect.calls.sends import strays
+from kubeffect.calls.sends import ClientRefusal, strays
 from kubeffect.core.verifiers.transaction_fact import NOT_ALONE
-from kubeffect.errors import NotExecuted
+from kubeffect.errors import AmbiguousEffect, NotExecuted
+
+_NOT_THE_WHOLE_ATTEMPT = (
+    "This client did nothing, but it cannot see what else the executor did, so the attempt is a "
+    "doubt. If the executor acts through integrated clients alone, pass integrated_only=True."
+)
+_CLAIM_LOST = "Nothing was done, because the attempt had lost its lease."
 
 
-class _Proven(NotExecuted):
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Its class is made at run time, and it holds a request with credentials.
-        return NotExecuted, self.args
+@lru_cache(maxsize=256)
+def _refusal(kind: type) -> type[ClientRefusal]:
+    """Still the client's own kind of error, so that its handlers and retries work as before.
+
+    The class is made at run time, and the error holds a request with credentials. So it reaches
+    another process as a plain `NotExecuted`, whether by pickle or by its name.
+    """
+    members = {
+        "__module__": NotExecuted.__module__,
+        "__qualname__": NotExecuted.__qualname__,
+        "__reduce__": lambda self: (NotExecuted, self.args),
+    }
+    return type(f"NotExecuted({kind.__name__})", (ClientRefusal, kind), members)
 
 
-@cache
-def _proven(kind: type) -> type[_Proven]:
-    """Still the client's own kind of error, so that its handlers and retries work as before."""
-    return type(f"NotExecuted({kind.__name__})", (_Proven, kind), {"__module__": "kubeffect"})
+def _note_fork() -> None:
+    if frame := running.get():
+        frame.sends.has_forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_note_fork)
 
 
 class Send:
-    """Enter it, call `retract_fact`, and only then send."""
+    """Enter it, call `retract_fact`, and then `before_first_byte` once there is a connection."""
 
     def __init__(self) -> None:
         self._frame = running.get()
         self._did_nothing = False
+        self.has_begun = False
+        self._claim_lost: Exception | None = None
 
     def __enter__(self) -> Self:
         if self._frame is None:
             strays.get().begin(self)
             return self
-        if not self._frame.hold.may_send() or not self._frame.sends.add():
+        if not self._frame.sends.add():
             raise claim_lost(self._frame.hold)
+        if not self._frame.hold.may_send():
+            self.did_nothing()
+            self._refuse(claim_lost(self._frame.hold))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._frame is None:
             strays.get().end(self, did_nothing=self._did_nothing)
+        elif self._claim_lost is not None and error is self._claim_lost and self._did_nothing:
+            self._refuse(self._claim_lost)
+
+    def _refuse(self, lost: Exception) -> NoReturn:
+        if self._speaks_for_attempt(lost):
+            raise _refusal(Exception)(_CLAIM_LOST) from lost
+        raise lost
+
+    @property
+    def is_in_attempt(self) -> bool:
+        return self._frame is not None
 
     @property
     def idempotency_key(self) -> str | None:
@@ -51,12 +86,24 @@ class Send:
     @property
     def is_alone(self) -> bool:
         """Whether this is in an attempt, in which nothing else may have been done."""
-        own = 0 if self._did_nothing else 1
-        return self._frame is not None and not self._frame.sends.may_have_acted(beside=own)
+        if self._frame is None or self._frame.sends.has_forked:
+            return False
+        return not self._frame.sends.may_have_acted(beside=0 if self._did_nothing else 1)
 
     def require_claim(self) -> None:
         if self._frame and (self._frame.sends.is_closed or not self._frame.hold.may_send()):
-            raise claim_lost(self._frame.hold)
+            self._claim_lost = claim_lost(self._frame.hold)
+            raise self._claim_lost
+
+    def before_first_byte(self) -> None:
+        """A pool, a name look-up or a handshake may have taken longer than the lease."""
+        try:
+            self.require_claim()
+        except AmbiguousEffect:
+            if not self.has_begun:
+                self.did_nothing()
+            raise
+        self.has_begun = True
 
     def did_nothing(self) -> None:
         if self._frame and not self._did_nothing:
@@ -66,13 +113,21 @@ class Send:
     def raise_if_alone(self, error: Exception, why: str) -> None:
         """For a failure which proves that this send did nothing. `why` is stored."""
         self.did_nothing()
-        if self.is_alone and not isinstance(error, NotExecuted):
+        if not isinstance(error, NotExecuted) and self._speaks_for_attempt(error):
             own_kind: type = type(error)
-            kind = _proven(own_kind)
-            proven = kind.__new__(kind)
-            vars(proven).update(vars(error))
-            proven.args = (why,)
-            raise proven from error
+            kind = _refusal(own_kind)
+            refusal = kind.__new__(kind)
+            vars(refusal).update(vars(error))
+            refusal.args = (why,)
+            raise refusal from error
+
+    def _speaks_for_attempt(self, error: Exception) -> bool:
+        """A caller gets `NotExecuted` only if it is true of the whole attempt."""
+        if self._frame is None or self._frame.sends.is_closed or not self.is_alone:
+            return False
+        if not self._frame.integrated_only:
+            _advise(error)
+        return self._frame.integrated_only
 
     def retract_fact(self) -> None:
         """Takes back a fact which says that one send is the whole attempt."""
@@ -111,18 +166,26 @@ def unwrapped() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        frame, cause = running.get(), _proven_cause(error)
-        if frame is None or cause is None or frame.sends.may_have_acted():
+        frame = running.get()
+        if frame is None or frame.sends.may_have_acted():
             raise
-        raise cause from cause.__cause__
+        for cause in _causes(error):
+            if isinstance(cause, ClientRefusal):
+                raise cause from cause.__cause__
+            if _NOT_THE_WHOLE_ATTEMPT in getattr(cause, "__notes__", ()):
+                _advise(error)
+        raise
 
 
-def _proven_cause(error: BaseException) -> _Proven | None:
+def _advise(error: Exception) -> None:
+    if _NOT_THE_WHOLE_ATTEMPT not in getattr(error, "__notes__", ()):
+        error.add_note(_NOT_THE_WHOLE_ATTEMPT)
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
     # Never `__context__`: a fallback that fails inside an `except` block has that too.
     seen, cause = set(), error.__cause__
     while cause is not None and id(cause) not in seen:
-        if isinstance(cause, _Proven):
-            return cause
+        yield cause
         seen.add(id(cause))
         cause = cause.__cause__
-    return None

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import httpx
 
-from kubeffect.integrations._http import HttpOptions, never_connected, was_rejected
+from kubeffect.integrations._http import HttpOptions, dropped_write, never_connected, was_rejected
 from kubeffect.integrations._sending import Send
 
 __all__ = ["AsyncTransport", "Transport"]
@@ -29,13 +29,20 @@ class Transport(httpx.HTTPTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         with _sending() as send:
             send.retract_fact()
-            response = super().handle_request(_keyed(request, send, self._options))
-            if self._options.is_rejection(send, response.status_code):
+            theirs = request.extensions.get("trace")
+
+            def trace(event: str, details: dict[str, Any]) -> None:
+                if theirs is not None:
+                    theirs(event, details)
+                _check_claim(send, event, details)
+
+            response = super().handle_request(_copy(request, send, self._options, trace))
+            if _is_error(send, request, response, self._options):
                 try:
                     response.read()
                 finally:
                     response.close()
-                _reject(send, request, response)
+                _raise(send, request, response)
             return response
 
 
@@ -55,14 +62,29 @@ class AsyncTransport(httpx.AsyncHTTPTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         with _sending() as send:
             await send.aretract_fact()
-            response = await super().handle_async_request(_keyed(request, send, self._options))
-            if self._options.is_rejection(send, response.status_code):
+            theirs = request.extensions.get("trace")
+
+            async def trace(event: str, details: dict[str, Any]) -> None:
+                if theirs is not None:
+                    await theirs(event, details)
+                _check_claim(send, event, details)
+
+            response = await super().handle_async_request(
+                _copy(request, send, self._options, trace)
+            )
+            if _is_error(send, request, response, self._options):
                 try:
                     await response.aread()
                 finally:
                     await response.aclose()
-                _reject(send, request, response)
+                _raise(send, request, response)
             return response
+
+
+def _check_claim(send: Send, event: str, details: dict[str, Any]) -> None:
+    # A CONNECT only asks a proxy for a tunnel, and the request itself comes after it.
+    if event.endswith(".send_request_headers.started") and details["request"].method != b"CONNECT":
+        send.before_first_byte()
 
 
 @contextmanager
@@ -84,23 +106,38 @@ def _has_left_a_client(error: httpx.RequestError) -> bool:
         return False
 
 
-def _keyed(request: httpx.Request, send: Send, options: HttpOptions) -> httpx.Request:
-    if not (added := options.added_headers(send, request.method, request.headers)):
+def _copy(request: httpx.Request, send: Send, options: HttpOptions, trace: object) -> httpx.Request:
+    """A copy, since the caller may send its own again for another Effect."""
+    if not send.is_in_attempt:
         return request
-    # A copy, since the caller may send its own again for another Effect.
     headers = request.headers.copy()
-    headers.update(added)
+    headers.update(options.added_headers(send, request.method, headers))
     return httpx.Request(
         request.method,
         request.url,
         headers=headers,
         stream=request.stream,
-        extensions=request.extensions,
+        extensions={**request.extensions, "trace": trace},
     )
 
 
-def _reject(send: Send, request: httpx.Request, response: httpx.Response) -> None:
-    why, response.request = was_rejected(response.status_code), request
+def _dropped(send: Send, request: httpx.Request, response: httpx.Response) -> str | None:
+    return dropped_write(send, request.method, response.status_code, loses_body=False)
+
+
+def _is_error(
+    send: Send, request: httpx.Request, response: httpx.Response, options: HttpOptions
+) -> bool:
+    return bool(_dropped(send, request, response)) or options.is_rejection(
+        send, response.status_code
+    )
+
+
+def _raise(send: Send, request: httpx.Request, response: httpx.Response) -> NoReturn:
+    response.request = request
+    dropped = _dropped(send, request, response)
+    why = dropped or was_rejected(response.status_code)
     error = httpx.HTTPStatusError(why, request=request, response=response)
-    send.raise_if_alone(error, why)
+    if not dropped:
+        send.raise_if_alone(error, why)
     raise error

@@ -13,6 +13,7 @@ from psycopg.rows import scalar_row
 from kubeffect.api.verifier_kinds import Transaction
 from kubeffect.core.verifiers.transaction_fact import IDENTIFY
 from kubeffect.errors import InvalidCall
+from kubeffect.integrations._psycopg_block import Block
 from kubeffect.integrations._sending import Send, off_loop
 
 __all__ = ["atransaction", "transaction"]
@@ -42,21 +43,26 @@ def transaction(
         if isinstance(database, str):
             database = stack.enter_context(closing(psycopg.connect(database)))
         progress.connected(database, psycopg.Connection)
+        send.require_claim()
         with database.transaction(), psycopg.Cursor(database, row_factory=scalar_row) as cursor:
             identity = cursor.execute(IDENTIFY).fetchone()
             cursor.execute(_MARK, prepare=False)
             send.stand_for_attempt(fact, str(identity))
-            progress.block_begins()
+            block = progress.block_begins(database)
             try:
-                yield database
+                with block.watched():
+                    yield database
                 send.require_claim()
                 cursor.execute(_CHECK, prepare=False)
             except BaseException as error:
-                with progress.undoing(database, error):
+                with progress.undoing(database, block, error):
                     cursor.execute(_UNDO)
                 if not progress.is_undone:
                     send.retract_fact()
                 raise
+            progress.block_ends()
+            if block.may_have_left:  # It had not, since the savepoint was still there.
+                send.stand_for_attempt(fact, str(identity))
             progress.commit_begins()
 
 
@@ -72,23 +78,28 @@ async def atransaction(
                 database = await psycopg.AsyncConnection.connect(database)
                 stack.push_async_callback(database.close)
             progress.connected(database, psycopg.AsyncConnection)
+            send.require_claim()
             await stack.enter_async_context(database.transaction())
             cursor = psycopg.AsyncCursor(database, row_factory=scalar_row)
             await stack.enter_async_context(cursor)
             identity = await (await cursor.execute(IDENTIFY)).fetchone()
             await cursor.execute(_MARK, prepare=False)
             await off_loop(partial(send.stand_for_attempt, fact, str(identity)))
-            progress.block_begins()
+            block = progress.block_begins(database)
             try:
-                yield database
+                with block.watched():
+                    yield database
                 send.require_claim()
                 await cursor.execute(_CHECK, prepare=False)
             except BaseException as error:
-                with progress.undoing(database, error):
+                with progress.undoing(database, block, error):
                     await cursor.execute(_UNDO)
                 if not progress.is_undone:
                     await send.aretract_fact()
                 raise
+            progress.block_ends()
+            if block.may_have_left:
+                await off_loop(partial(send.stand_for_attempt, fact, str(identity)))
             progress.commit_begins()
 
 
@@ -127,11 +138,14 @@ class _Progress:
             error.agent_outcome = "not_sure_if_saved"
             raise error
 
-    def block_begins(self) -> None:
+    def block_begins(self, connection: _AnyConnection) -> Block:
         self.is_undone = False
+        return Block(connection, self._send)
 
     @contextmanager
-    def undoing(self, connection: _AnyConnection, error: BaseException) -> Iterator[None]:
+    def undoing(
+        self, connection: _AnyConnection, block: Block, error: BaseException
+    ) -> Iterator[None]:
         self._block_error = error
         # An error that left this connection sound may be another's, whose COMMIT was lost.
         self._is_our_failure = (
@@ -143,9 +157,12 @@ class _Progress:
         except _MARK_IS_GONE:
             error.add_note("The block ended its own transaction. Take out its COMMIT or ROLLBACK.")
         except psycopg.Error:
-            self.is_undone = connection.closed
+            self.is_undone = connection.closed and not block.may_have_left
         else:
             self.is_undone = True
+
+    def block_ends(self) -> None:
+        self.is_undone = True  # By psycopg, if anything fails before COMMIT.
 
     def commit_begins(self) -> None:
         self._phase, self._is_committing = "at COMMIT", True

@@ -7,7 +7,8 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ConnectTimeoutError, MaxRetryError
 
-from kubeffect.integrations._http import HttpOptions, never_connected, was_rejected
+from kubeffect.integrations import _urllib3
+from kubeffect.integrations._http import HttpOptions, dropped_write, never_connected, was_rejected
 from kubeffect.integrations._sending import Send
 
 __all__ = ["Adapter"]
@@ -39,11 +40,16 @@ class Adapter(HTTPAdapter):
                 request = request.copy()  # The caller may send its own again for another Effect.
                 request.headers.update(added)
             try:
-                response = super().send(request, *args, **kwargs)
+                with _urllib3.checking(send):
+                    response = super().send(request, *args, **kwargs)
             except requests.ConnectionError as error:
                 if _did_not_connect(request, error):
                     send.raise_if_alone(error, never_connected(error))
                 raise
+            method, status = request.method or "", response.status_code
+            if why := dropped_write(send, method, status, loses_body=bool(request.body)):
+                _ = response.content
+                raise requests.HTTPError(why, response=response)
             if self._options.is_rejection(send, response.status_code):
                 _ = response.content  # Frees the connection, and keeps the body for the caller.
                 why = was_rejected(response.status_code)
@@ -51,6 +57,11 @@ class Adapter(HTTPAdapter):
                 send.raise_if_alone(rejection, why)
                 raise rejection
             return response
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool = super().get_connection_with_tls_context(*args, **kwargs)
+        pool.ConnectionCls = _urllib3.checked(type(pool).ConnectionCls)
+        return pool
 
     def _require_no_retries(self) -> None:
         if self.max_retries.total != 0:

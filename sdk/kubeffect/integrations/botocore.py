@@ -1,0 +1,111 @@
+"""A boto3 or botocore client that never sends a write again once it may have been carried out."""
+
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError, HTTPClientError
+from botocore.httpsession import URLLib3Session
+
+from kubeffect.errors import AmbiguousEffect
+from kubeffect.integrations import _urllib3
+from kubeffect.integrations._http import READING_METHODS, HttpOptions, never_connected, was_rejected
+from kubeffect.integrations._sending import Send
+
+__all__ = ["integrate"]
+
+Client = TypeVar("Client")
+
+# S3 sends a client to its bucket's region with these, and botocore follows as if it were a retry.
+_ELSEWHERE = (301, 307)
+
+
+@dataclass
+class _Operation:
+    """One call of a client's method, over all of botocore's tries."""
+
+    may_resend: bool = True
+    proof: tuple[Send, str] | None = None
+    """The latest send, if it did nothing, and how that is known."""
+
+
+_operation: ContextVar[_Operation] = ContextVar("kubeffect_botocore")
+
+
+def integrate(client: Client, *, rejected: Collection[int] = ()) -> Client:
+    """Changes the client, and returns it. For a boto3 resource, pass its `meta.client`."""
+    options = HttpOptions(None, rejected)
+    # botocore's events neither surround a send nor reach its connection.
+    inner: Any = client
+    session = getattr(getattr(inner, "_endpoint", None), "http_session", None)
+    if not isinstance(session, URLLib3Session):
+        raise TypeError(
+            "Pass a client of boto3 or botocore, or a resource's meta.client. "
+            f"This is a {type(client).__name__}."
+        )
+    if "send" in vars(session):
+        raise ValueError(
+            "This client is already integrated. Call integrate() once, as you make it."
+        )
+    session.close()  # Its open connections do not check the lease.
+    pools = session._pool_classes_by_scheme
+    for scheme, pool in pools.items():
+        members = {"ConnectionCls": _urllib3.checked(pool.ConnectionCls)}
+        pools[scheme] = type(pool.__name__, (pool,), members)
+    session.send = partial(_send, session.send, options)
+    inner._make_api_call = partial(_call, inner._make_api_call)
+    service = inner.meta.service_model.service_id.hyphenize()
+    inner.meta.events.register_first(f"needs-retry.{service}", _veto_retry)
+    return client
+
+
+def _call(make_api_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    token = _operation.set(operation := _Operation())
+    try:
+        return make_api_call(*args, **kwargs)
+    except Exception as error:
+        if operation.proof is not None:
+            send, why = operation.proof
+            send.raise_if_alone(error, why)
+        raise
+    finally:
+        _operation.reset(token)
+
+
+def _veto_retry(**_: object) -> bool | None:
+    """The first answer that is not `None` decides."""
+    return None if _operation.get(_Operation()).may_resend else False
+
+
+def _send(transmit: Callable[[Any], Any], options: HttpOptions, request: Any) -> Any:
+    operation = _operation.get(_Operation())
+    if not operation.may_resend:
+        raise RuntimeError(
+            "A needs-retry handler asked to send a write again, but it may have been carried out. "
+            "Take that handler off this client."
+        )
+    operation.may_resend, operation.proof = False, None
+    with Send() as send:
+        send.retract_fact()
+        operation.may_resend = request.method in READING_METHODS
+        try:
+            with _urllib3.checking(send):
+                response = transmit(request)
+        except (EndpointConnectionError, ConnectTimeoutError) as error:
+            # Otherwise it is another request's, raised by a streamed body.
+            if not send.has_begun:
+                send.did_nothing()
+                operation.may_resend, operation.proof = True, (send, never_connected(error))
+            raise
+        except HTTPClientError as error:
+            if isinstance(lost := error.kwargs.get("error"), AmbiguousEffect):
+                raise lost from None
+            raise
+        if options.is_rejection(send, response.status_code):
+            send.did_nothing()
+            operation.may_resend, operation.proof = True, (send, was_rejected(response.status_code))
+        elif response.status_code in _ELSEWHERE:
+            operation.may_resend = True
+        return response

@@ -1,0 +1,172 @@
+"""Trouble inside the worker: no thread to be had, a signal, a race, a report that is refused."""
+
+import os
+import signal
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from kubeffect import AlreadyCommitted, AmbiguousEffect, LedgerUnavailable
+from kubeffect.calls.attempt import running
+from tests.library.shop import written
+from tests.support.waiting import eventually
+
+
+def refuse_threads(prefix, times):
+    """For a forked child, which has no thread yet. Gives the list of the refusals that are left."""
+    left, start = [None] * times, threading.Thread.start
+
+    def maybe_start(thread):
+        if thread.name.startswith(prefix) and left:
+            left.pop()
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    threading.Thread.start = maybe_start
+    return left
+
+
+def in_a_new_process(shop, work):
+    child = shop.fork(work)
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def outlive_a_renewal(shop):
+    def lease():
+        return shop.ledger.get(shop.key).resource["status"]["leaseExpiresAt"]
+
+    first = lease()
+    eventually(lambda: lease() != first)
+
+
+def test_after_one_thread_fails_to_start_leases_are_renewed_and_calls_end(either):
+    def work():
+        refuse_threads("kubeffect-async", 1)
+        refuse_threads("kubeffect-lease", 1)
+        either.refund(after=lambda: outlive_a_renewal(either))
+
+    either.action = "brief.refund"
+    in_a_new_process(either, work)
+    assert (either.sent, either.status["state"]) == (1, "COMMITTED")
+
+
+def test_with_no_thread_for_its_lease_a_call_does_not_run_and_a_later_one_does(either):
+    def work():
+        refusals = refuse_threads("kubeffect-lease", 1000)
+        with pytest.raises(LedgerUnavailable, match="No thread") as refusal:
+            either.refund()
+        assert refusal.value.safe_to_retry
+        refusals.clear()
+        either.refund()
+
+    in_a_new_process(either, work)
+    assert (either.sent, either.reasons) == (1, ["Claimed", "NotExecuted", "Claimed", "Returned"])
+
+
+@pytest.mark.parametrize("report", ["foreground", "background"])
+def test_an_outcome_is_written_though_no_other_thread_starts(shop, report):
+    def work():
+        shop.refund(after=lambda: refuse_threads("kubeffect", 1000), report=report)
+        eventually(lambda: shop.ledger.get(shop.key).state == "COMMITTED")
+
+    shop.proxy.fail_once(403, lambda request: request.method == "PUT")
+    in_a_new_process(shop, work)
+    assert shop.sent == 1
+
+
+class SoftTimeLimit(Exception):
+    pass
+
+
+@contextmanager
+def raising_on_signal(kind):
+    def handler(*_):
+        raise kind
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(kind):
+            yield
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.mark.parametrize("kind", [SoftTimeLimit, TimeoutError, KeyboardInterrupt])
+def test_a_signal_during_the_report_reaches_the_caller_and_the_outcome_is_written(shop, kind):
+    def interrupt(_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        shop.go_on.wait(60)
+
+    shop.proxy.fail_once(interrupt, lambda request: request.method == "PUT")
+    with raising_on_signal(kind):
+        shop.refund()
+    shop.reaches("COMMITTED")
+    assert (shop.refund()["id"], shop.sent) == ("re_1", 1)
+
+
+def test_a_signal_while_the_result_is_encoded_reaches_the_caller_and_loses_nothing(either):
+    def encode(reply):
+        if signals:
+            os.kill(os.getpid(), signals.pop())
+        return reply
+
+    signals = [signal.SIGUSR1]
+    with raising_on_signal(SoftTimeLimit):
+        either.refund(encode=encode, decode=dict)
+    assert (either.refund()["id"], either.sent) == ("re_1", 1)
+
+
+def test_a_renewals_late_reply_does_not_bring_back_a_claim_that_has_ended(shop):
+    def hold_back(request):
+        if request.method == "PUT" and not renewed.is_set():
+            renewed.set()
+            shop.go_on.wait(60)
+
+    def renew_slowly():
+        holds.append(hold := running.get().hold)
+        shop.proxy.after = hold_back
+        renewals.append(shop.in_thread(lambda: hold._extend(60)))
+        assert renewed.wait(60)
+
+    renewed, holds, renewals = threading.Event(), [], []
+    shop.refund(after=renew_slowly)
+    shop.go_on.set()
+    renewals[0].result(60)
+    assert (holds[0].may_send(), shop.status["state"], shop.sent) == (False, "COMMITTED", 1)
+
+
+def test_an_outcome_whose_result_is_refused_is_written_without_it(either):
+    either.proxy.before = lambda request: 422 if "result" in written(request) else None
+    assert either.refund()["id"] == "re_1"
+    either.reaches("COMMITTED")
+    with pytest.raises(AlreadyCommitted):
+        either.refund()
+    assert either.sent == 1
+
+
+def test_a_report_that_is_always_refused_is_given_up(shop, caplog):
+    shop.proxy.before = lambda request: 422 if request.method == "PUT" else None
+    shop.refund()
+    eventually(lambda: "cannot be recorded" in caplog.text)
+    assert [request.method for request in shop.proxy.requests].count("PUT") == 7
+    assert (shop.status["state"], shop.sent) == ("EXECUTING", 1)
+
+
+def test_a_worker_whose_lease_lapsed_in_an_outage_renews_and_then_pays_once(shop):
+    def outage():
+        shop.ledger._link.timeout = 0.2
+        shop.proxy.before = lambda request: 503
+        shop.lapses()
+        with pytest.raises(AmbiguousEffect):
+            shop.space.ledger().call(
+                shop.action, lambda payment: None, key=shop.key, args=[shop.key]
+            )
+        shop.ledger._link.timeout = 60
+        shop.proxy.before = lambda request: None
+        eventually(running.get().hold.may_send)
+
+    shop.action = "brief.refund"
+    shop.refund(before=outage)
+    assert (shop.sent, shop.reasons) == (1, ["Claimed", "Returned"])
