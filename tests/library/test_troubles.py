@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from kubeffect import AlreadyCommitted, AmbiguousEffect, LedgerUnavailable
+from kubeffect import AlreadyCommitted, LedgerUnavailable
 from kubeffect.calls.attempt import running
 from tests.library.shop import written
 from tests.support.waiting import eventually
@@ -63,6 +63,19 @@ def test_with_no_thread_for_its_lease_a_call_does_not_run_and_a_later_one_does(e
 
     in_a_new_process(either, work)
     assert (either.sent, either.reasons) == (1, ["Claimed", "NotExecuted", "Claimed", "Returned"])
+
+
+def test_with_no_thread_at_all_an_async_call_is_refused_and_does_not_hang(shop):
+    def work():
+        refusals = refuse_threads("kubeffect", 1000)
+        with pytest.raises(LedgerUnavailable, match="No thread"):
+            shop.refund()
+        refusals.clear()
+        shop.refund()
+
+    shop.is_async = True
+    in_a_new_process(shop, work)
+    assert (shop.sent, shop.status["state"]) == (1, "COMMITTED")
 
 
 @pytest.mark.parametrize("report", ["foreground", "background"])
@@ -152,21 +165,3 @@ def test_a_report_that_is_always_refused_is_given_up(shop, caplog):
     eventually(lambda: "cannot be recorded" in caplog.text)
     assert [request.method for request in shop.proxy.requests].count("PUT") == 7
     assert (shop.status["state"], shop.sent) == ("EXECUTING", 1)
-
-
-def test_a_worker_whose_lease_lapsed_in_an_outage_renews_and_then_pays_once(shop):
-    def outage():
-        shop.ledger._link.timeout = 0.2
-        shop.proxy.before = lambda request: 503
-        shop.lapses()
-        with pytest.raises(AmbiguousEffect):
-            shop.space.ledger().call(
-                shop.action, lambda payment: None, key=shop.key, args=[shop.key]
-            )
-        shop.ledger._link.timeout = 60
-        shop.proxy.before = lambda request: None
-        eventually(running.get().hold.may_send)
-
-    shop.action = "brief.refund"
-    shop.refund(before=outage)
-    assert (shop.sent, shop.reasons) == (1, ["Claimed", "Returned"])

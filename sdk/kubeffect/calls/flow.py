@@ -75,8 +75,13 @@ def _run(course: Course, call: Call) -> Any:
 
 
 async def _arun(course: Course, call: Call) -> Any:
-    while isinstance(held := await _claim(course), float | Inquiry):
-        await (held.asettle() if isinstance(held, Inquiry) else asyncio.sleep(held))
+    try:
+        while isinstance(held := await _claim(course), float | Inquiry):
+            await (held.asettle() if isinstance(held, Inquiry) else asyncio.sleep(held))
+    except NoThread:
+        error = _no_thread(call)
+        error.agent_outcome = "not_sure_if_saved"  # Its record may not have been read.
+        raise error from None
     if isinstance(held, Hold):
         await _aexecute(course, call, held)
     if course.step is not None:
@@ -169,11 +174,7 @@ def _executing(course: Course, call: Call, hold: Hold) -> Iterator[None]:
         hold.keep_alive()
     except NoThread:
         course.ending = NEVER_STARTED
-        message = (
-            "No thread could be started to renew its lease, so nothing ran. "
-            "Raise this process's limit on threads or memory, and call again."
-        )
-        raise hold.subject.error(LedgerUnavailable, "NoThread", message) from None
+        raise _no_thread(call) from None
     frame = Frame(hold, integrated_only=call.executor.integrated_only)
     running.set(frame)
     course.was_sent = True
@@ -193,6 +194,14 @@ def _executing(course: Course, call: Call, hold: Hold) -> Iterator[None]:
         # An abandoned coroutine is closed in the context of whoever collects it.
         if running.get() is frame:
             running.set(course.outer)
+
+
+def _no_thread(call: Call) -> LedgerUnavailable:
+    message = (
+        "No thread could be started to hold its claim, so nothing ran. "
+        "Raise this process's limit on threads or memory, and call again."
+    )
+    return LedgerUnavailable(message, reason="NoThread", key=call.key)
 
 
 def _returned(course: Course, hold: Hold, result: object) -> None:
