@@ -1,6 +1,8 @@
 """Workers that fall silent and may still send, and callers that meet what they left."""
 
+import json
 import os
+import re
 import signal
 import threading
 
@@ -102,8 +104,10 @@ def test_a_person_is_told_of_the_worker_before_a_failure_is_written(shop):
         words = ("resolve", shop.key, "--failed", "--reason", "looked", "--dry-run")
         return shop.space.kubeffect(*words, role="resolver").stderr
 
-    assert f"process {worker.pid} on" in told()
-    assert "may yet send" in told()
+    assert re.search(f"process {worker.pid} on .* may yet send", told())
+    row = json.dumps({"key": shop.key, "attempt": 1, "outcome": "failed", "reason": "looked"})
+    in_bulk = shop.space.kubeffect("resolve", "-f", "-", "--dry-run", role="resolver", stdin=row)
+    assert "may yet send" in in_bulk.stderr
     worker.kill()
     worker.join()
     assert "It has ended" in told()

@@ -12,6 +12,7 @@ from kubeffect.api.base import Json
 from kubeffect.api.effect import MAX_KEY_LENGTH, Effect, Resolution
 from kubeffect.cli.lookup import explained
 from kubeffect.cli.output import OBJECT_FORMATS, hint, print_data, print_name
+from kubeffect.cli.reading import worker
 from kubeffect.cli.settling import errands, rows, submitting
 from kubeffect.cli.settling.files import Unreadable
 from kubeffect.cli.settling.rows import Row, Sheet
@@ -122,6 +123,12 @@ def _announce(planned: list[Proposal], user: str, *, ask: bool) -> None:
         click.echo(f"To record as {visible(user)}: {outcomes}.", err=True)
     if counts["FAILED"]:
         click.echo("Each call that is FAILED may then run again.", err=True)
+        for proposal in planned:
+            if proposal.resolution.outcome == "FAILED" and worker.may_send(proposal.checked):
+                account = " ".join(worker.account(proposal.checked))
+                click.echo(
+                    visible(f"The worker of {proposal.checked.spec.key}: {account}"), err=True
+                )
         if ask:
             click.confirm("Go on?", abort=True, err=True)
 
