@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from kubeffect import AmbiguousEffect, ArgumentsMismatch, InvalidCall, NotExecuted
+from kubeffect import AmbiguousEffect, ArgumentsMismatch, InvalidCall, NotExecuted, RunStopped
 from tests.library.shop import new_key, raises
 
 
@@ -116,3 +116,12 @@ def test_another_action_never_takes_over_a_key(shop):
 def test_an_effect_has_no_owner_whose_deletion_could_take_it_along(shop):
     shop.refund()
     assert "ownerReferences" not in shop.space.effect(shop.key)["metadata"]
+
+
+def test_a_call_that_is_refused_for_its_options_stops_its_run(shop):
+    with shop.ledger.run(new_key(), profile="Demo"):
+        with pytest.raises(InvalidCall):
+            shop.ledger.call("shop.refund", shop.provider.send, key=new_key(), wait=-1)
+        with pytest.raises(RunStopped):
+            shop.refund()
+    assert shop.sent == 0
