@@ -200,9 +200,18 @@ def test_a_late_note_leaves_the_doubt(refund):
     refund.assert_refused(kubeffect.AmbiguousEffect, "OutcomeUnknown")
 
 
-def test_a_late_success_is_a_conflict(refund):
+def test_a_worker_that_is_said_to_be_gone_lets_the_library_mark_the_lapse(refund):
     slow = refund.claimed(lease=-1)
     refund.assert_refused(kubeffect.AmbiguousEffect, "OutcomeUnknown")
+    assert refund.reasons() == ["Claimed"]
+    slow.send("worker-gone")
+    refund.assert_refused(kubeffect.AmbiguousEffect, "OutcomeUnknown")
+    assert refund.reasons() == ["Claimed", "LeaseLapsed"]
+
+
+def test_a_late_success_is_a_conflict(refund):
+    slow = refund.claimed(lease=-1)
+    refund.caller(role="executor-2").send("mark-lapsed")
     slow.send("late-conflict", REASON="Returned", STATE="AMBIGUOUS", RESULT='"re_1"')
     refund.assert_refused(kubeffect.AmbiguousEffect, "Conflict")
 
