@@ -97,16 +97,24 @@ def test_a_command_that_outlasts_its_lease_keeps_the_key_and_a_waiter_gets_its_o
     assert (desk.finish(holder).returncode, desk.finish(waiter).returncode, desk.runs) == (0, 0, 1)
 
 
-def test_a_success_that_comes_after_the_key_was_lost_is_a_conflict(desk):
-    holder = desk.start(HOLD, action="brief")
+@pytest.mark.parametrize(
+    ("limit", "code", "attention"),
+    [("1h", 0, None), pytest.param("2s", 4, "Conflict", marks=pytest.mark.slow)],
+)
+def test_a_success_after_a_lapse_is_a_conflict_only_past_the_longest_duration(
+    desk, limit, code, attention
+):
+    action = f"brief-{limit}"
+    desk.space.policy(action, actions=[action], lease="2s", maxDuration=limit)
+    holder = desk.start(HOLD, action=action)
     holder.send_signal(signal.SIGSTOP)
-    assert desk.run("true", "--wait=1m", action="brief").returncode == 4
+    assert desk.run("true", "--wait=1m", action=action).returncode == 4
 
     holder.send_signal(signal.SIGCONT)
     desk.release()
 
-    assert (desk.finish(holder).returncode, desk.runs) == (4, 1)
-    assert desk.status["attention"] == "Conflict"
+    assert (desk.finish(holder).returncode, desk.runs) == (code, 1)
+    assert desk.status.get("attention") == attention
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,11 @@ def test_a_block_that_ends_during_a_step_is_never_verified_until_it_is_run_again
     assert job.sent("debit", "credit") == [1, 0]
 
     with job.run("Standard", resume=True):
+        pass
+    assert job.ended[::3] == (IN_DOUBT, "no_steps")
+    with job.run("Standard", resume=True):
         transfer()
-    assert job.outcomes == [IN_DOUBT, "VERIFIED"]
+    assert job.outcomes == [IN_DOUBT, IN_DOUBT, "VERIFIED"]
     assert job.sent("debit", "credit") == [1, 1]
 
 

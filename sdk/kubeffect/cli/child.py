@@ -58,12 +58,6 @@ class Ending:
         return f"exited with {self.status}{after}"
 
 
-def run(command: Sequence[str], variables: Mapping[str, str]) -> Ending:
-    """Blocks the main thread until the command ends. `variables` are added to its environment."""
-    with Child(command) as child:
-        return child.run(variables)
-
-
 class Child:
     """The command's process. It exists inside the `with` block, and waits there for `run`."""
 
@@ -98,6 +92,7 @@ class Child:
         self._scope.close()
 
     def run(self, variables: Mapping[str, str]) -> Ending:
+        """Blocks the main thread until the command ends. `variables` join its environment."""
         gate, relay = self._gate, self._relay
         if isinstance(gate, OSError):
             raise CannotStart(self._command[0], gate)

@@ -65,9 +65,10 @@ class Holding:
         try:
             # If we are killed, no earlier attempt's "safe to retry" may be left in the folder.
             self._folder.write(self._report())
-            if self._is_interrupted:
-                return StopKind.CANCEL, Why.CANCELED
-            ending = child.run(command, variables)
+            with child.Child(command) as process:
+                if self._is_interrupted:
+                    return StopKind.CANCEL, Why.CANCELED
+                ending = process.run(variables)
         except (Unwritable, child.CannotStart) as error:
             warn(error)
             return StopKind.ERROR, _NOT_STARTED

@@ -74,6 +74,7 @@ _BEFORE_ANY_EFFECT = {
     StopKind.CHECK: TransactionOutcome.HALTED_BEFORE_EFFECT,
     StopKind.ERROR: TransactionOutcome.FAILED_PLATFORM,
 }
+_CUT_SHORT = (Why.STEP_UNFINISHED, Why.RUN_LOST, Why.INVALID_CALL)
 _IN_DOUBT = TransactionOutcome.RECONCILIATION_REQUIRED
 
 
@@ -142,6 +143,8 @@ def _transaction(run: EffectRun, steps: list[Known]) -> tuple[TransactionOutcome
         return TransactionOutcome.ROLLED_BACK, None
     if stop:
         return (_IN_DOUBT if landed else _BEFORE_ANY_EFFECT[stop.kind]), None
+    if landed and _was_left_cut_short(run):
+        return _IN_DOUBT, Why.NO_STEPS
     if profile is Profile.DEMO:
         return TransactionOutcome.COMPLETED_UNVERIFIED, None
     if not steps:
@@ -149,6 +152,15 @@ def _transaction(run: EffectRun, steps: list[Known]) -> tuple[TransactionOutcome
     if len(standing) == len(steps):
         return TransactionOutcome.VERIFIED, None
     return (_IN_DOUBT if landed else TransactionOutcome.FAILED_PLATFORM), Why.EFFECT_NOT_EXECUTED
+
+
+def _was_left_cut_short(run: EffectRun) -> bool:
+    """The last attempt that took steps lost some of its work, which no step on record shows."""
+    last = max(step.attempt for step in run.status.steps)
+    return last != run.spec.attempt.number and any(
+        entry.attempt == last and entry.outcome and entry.outcome.reason in _CUT_SHORT
+        for entry in run.status.history
+    )
 
 
 def _execution(run: EffectRun, transaction: TransactionOutcome) -> ExecutionOutcome:
