@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: kubeffect-viewer
   labels:
-    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+    rbac.authorization.k8s.io/aggregate-to-view: 'false'
 rules:
 - apiGroups:
   - kubeffect.io
@@ -305,6 +305,31 @@ rules:
   verbs:
   - create
   - list
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  resourceNames:
+  - kubeffect-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubeffect-policy-viewer
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - kubeffect.io
+  resources:
+  - effectpolicies
+  - effectverifiers
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - coordination.k8s.io
   resources:

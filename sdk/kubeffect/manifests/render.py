@@ -6,7 +6,7 @@ from kubeffect.api.base import Json
 from kubeffect.manifests import run_rules
 from kubeffect.manifests.admission import admission_policy
 from kubeffect.manifests.crds import crds
-from kubeffect.manifests.roles import roles
+from kubeffect.manifests.roles import part_of_view, roles
 
 
 class _Dumper(yaml.SafeDumper):
@@ -26,7 +26,7 @@ def files() -> dict[str, list[Json]]:
         # The Effect's is last, since `install` takes its being in force for that of both.
         "admission-policy.yaml": [*run_rules.admission_policy(), *admission_policy()],
         **{f"{crd['spec']['names']['plural']}.yaml": [crd] for crd in crds()},
-        "roles.yaml": roles(),
+        "roles.yaml": [*roles(), part_of_view()],
     }
 
 

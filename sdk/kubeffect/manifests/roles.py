@@ -9,6 +9,9 @@ from kubeffect.kube import heartbeat
 
 _READ = ["get", "list", "watch"]
 _WRITE = ["update", "patch"]
+_AGGREGATE = "rbac.authorization.k8s.io/aggregate-to-view"
+# An apply would leave in place a "true" that another tool once wrote on the viewer.
+_IN_VIEW = {"policy-viewer": "true", "viewer": "false"}
 
 
 def _allow(group: str, resources: list[str], verbs: list[str]) -> Json:
@@ -63,13 +66,21 @@ _RULES = {
 
 
 def roles() -> list[Json]:
-    aggregated = {"labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}
-    return [
-        {
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": "ClusterRole",
-            "metadata": {"name": f"kubeffect-{job}", **(aggregated if job == "viewer" else {})},
-            "rules": [*rules, _on_heartbeat("get")],
-        }
-        for job, rules in _RULES.items()
-    ]
+    """Those that are bound to people and programs."""
+    return [_role(job, rules) for job, rules in _RULES.items()]
+
+
+def part_of_view() -> Json:
+    """What the built-in `view`, `edit` and `admin` gain. No records: a result may be a secret."""
+    settings = _allow(GROUP, [EffectPolicy.plural, EffectVerifier.plural], _READ)
+    return _role("policy-viewer", [settings])
+
+
+def _role(job: str, rules: list[Json]) -> Json:
+    labels = {"labels": {_AGGREGATE: _IN_VIEW[job]}} if job in _IN_VIEW else {}
+    return {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": f"kubeffect-{job}", **labels},
+        "rules": [*rules, _on_heartbeat("get")],
+    }
