@@ -5,7 +5,7 @@ time, and keeps nothing between pages but its place. Runs come first, since they
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -18,10 +18,12 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import EffectRun
 from kubeffect.concurrency import WorkQueue
 from kubeffect.core import retention
+from kubeffect.core.former_policies import Note
 from kubeffect.errors import SetupError
 from kubeffect.kube.client import ApiError, KubeError, path_of
 from kubeffect.kube.store import ROOT, Store
 from kubeffect_operator.edits import Edits
+from kubeffect_operator.former_policies import FormerPolicies
 from kubeffect_operator.logs import about, about_run, cause, decided, log
 
 PAGE_SIZE = 250
@@ -40,6 +42,7 @@ class _Scan:
     token: str = ""
     seconds_listed: float = 0
     deleted: int = 0
+    notes: Sequence[Note] = ()
 
 
 class Retention:
@@ -49,10 +52,12 @@ class Retention:
         self._queue = WorkQueue("kubeffect-retention", 1)
         self._scans: dict[str, _Scan] = {}
         self._edits = Edits()
+        self._former = FormerPolicies(store)
         self._next_deletion = 0.0
 
     def on_policy(self, change: str, body: Json) -> None:
-        if self._edits.is_news(change, body) and "retain" in body["spec"]:
+        if self._edits.is_news(change, body):
+            self._former.on_policy(change, body)
             self._wake(body["metadata"]["namespace"], 0)
 
     def _wake(self, namespace: str, delay: float) -> None:
@@ -72,6 +77,7 @@ class Retention:
         # Taken out, so that a scan that fails begins anew.
         scan = self._scans.pop(namespace, _Scan())
         policies = self._store.all(EffectPolicy, namespace)
+        scan.notes = self._former.notes(namespace, policies)
         interval = retention.interval(policies)
         if interval is None:
             return None
@@ -88,9 +94,9 @@ class Retention:
 
     def _sweep(self, namespace: str, scan: _Scan, policies: list[EffectPolicy]) -> None:
         for record in _candidates(scan.kind, self._next_page(namespace, scan)):
-            if _is_due(record, policies, self._store.now()):
+            if _is_due(record, policies, scan.notes, self._store.now()):
                 try:
-                    scan.deleted += self._delete(record)
+                    scan.deleted += self._delete(record, scan.notes)
                 except ValidationError:
                     _log_kept(record, "Unreadable", "one of its runs or steps cannot be read")
                 except ApiError as error:
@@ -118,10 +124,10 @@ class Retention:
         scan.token = page["metadata"].get("continue", "")
         return page["items"] or []
 
-    def _delete(self, record: Record) -> bool:
+    def _delete(self, record: Record, notes: Sequence[Note]) -> bool:
         time.sleep(max(0, self._next_deletion - time.monotonic()))
         self._next_deletion = time.monotonic() + 1 / DELETIONS_PER_SECOND
-        if not self._may_go(record):
+        if not self._may_go(record, notes):
             return False
         meta = record.metadata
         path = path_of(ROOT, meta.namespace, record.plural, meta.name)
@@ -139,21 +145,24 @@ class Retention:
             log.info(_DELETED, extra=_about(EffectRun, meta, "RetentionEnded"))
         return True
 
-    def _may_go(self, record: Record) -> bool:
+    def _may_go(self, record: Record, notes: Sequence[Note]) -> bool:
         store, meta = self._store, record.metadata
         # Whoever corrects a mistaken `retain` must not have to wait for the end of the page.
         policies = store.all(EffectPolicy, meta.namespace)
         if isinstance(record, EffectRun):
-            return retention.run_has_expired(record, store.steps_of(record), policies, store.now())
-        is_expired = retention.has_expired(record, policies, store.now())
+            steps = store.steps_of(record)
+            return retention.run_has_expired(record, steps, policies, store.now(), notes)
+        is_expired = retention.has_expired(record, policies, store.now(), notes)
         return is_expired and next(store.runs(meta.namespace, meta.name), None) is None
 
 
-def _is_due(record: Record, policies: list[EffectPolicy], now: datetime) -> bool:
+def _is_due(
+    record: Record, policies: list[EffectPolicy], notes: Sequence[Note], now: datetime
+) -> bool:
     """As far as the record itself tells."""
     if isinstance(record, EffectRun):
         return retention.is_old(record, policies, now)
-    return retention.has_expired(record, policies, now)
+    return retention.has_expired(record, policies, now, notes)
 
 
 def _candidates(kind: type[Record], items: list[Json]) -> Iterator[Record]:

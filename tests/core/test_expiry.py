@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from kubeffect.api.effect import RECONCILE_ANNOTATION
-from kubeffect.core import evidence, retention
+from kubeffect.core import evidence, former_policies, retention
 from kubeffect.core.history import Reason
 from kubeffect.core.transitions import with_status
 from tests.core.test_decisions import Record, a_policy
@@ -110,3 +110,22 @@ def test_the_interval_follows_the_shortest_retain(retain, seconds):
     policies = [a_policy(actions=["*"], retain=each) for each in (None, "720h", retain)]
     assert retention.interval(policies).total_seconds() == seconds
     assert retention.interval(policies[:1]) is None
+
+
+def test_a_note_does_not_speak_for_an_attempt_that_came_after_it():
+    record, broad = ended(), [a_policy("broad", actions=["*"], retain="1s")]
+
+    def expires_if_noted(at):
+        notes = former_policies.released(FOR_AN_HOUR, None, at)
+        return retention.has_expired(record.effect, broad, record.now + 2 * HOUR, notes)
+
+    assert expires_if_noted(record.now)
+    assert not expires_if_noted(record.now - HOUR)
+
+
+def test_only_the_newest_notes_are_kept():
+    policies = [a_policy(f"p{n}", actions=["a"], retain="1h") for n in range(300)]
+    notes = [note for p in policies for note in former_policies.released(p, None, Record().now)]
+
+    assert former_policies.updated(notes, []) == notes[-former_policies.MAX_NOTES :]
+    assert former_policies.updated(notes, policies) == []

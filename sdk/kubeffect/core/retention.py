@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from kubeffect.api.effect import Effect, State
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import EffectRun, Phase, TransactionOutcome
-from kubeffect.core import evidence, history, schedules
+from kubeffect.core import evidence, former_policies, history, schedules
+from kubeffect.core.former_policies import Note
 from kubeffect.core.policy import Denial, governing
 from kubeffect.core.runs.outcomes import assess
 from kubeffect.core.runs.steps import Effects
@@ -16,14 +17,28 @@ _SHORTEST_INTERVAL = timedelta(seconds=1)
 _LONGEST_INTERVAL = timedelta(hours=1)
 
 
-def has_expired(effect: Effect, policies: Iterable[EffectPolicy], now: datetime) -> bool:
+def has_expired(
+    effect: Effect, policies: Sequence[EffectPolicy], now: datetime, notes: Sequence[Note] = ()
+) -> bool:
     """`policies` are those of the Effect's namespace. A step also waits for its runs to go."""
     policy = governing(policies, effect.spec.action)
     if isinstance(policy, Denial) or policy.spec.retain is None or not _is_at_rest(effect):
         return False
     if schedules.is_owed_confirmation(effect, policy):
         return False
-    return now - _last_activity(effect) >= policy.spec.retain
+    age = now - _last_activity(effect)
+    return age >= policy.spec.retain and _has_passed(_own_retain(effect, policies, notes), age)
+
+
+def _own_retain(
+    effect: Effect, policies: Sequence[EffectPolicy], notes: Sequence[Note]
+) -> timedelta | None:
+    """That of the policy under which it ran. One that takes over its action cannot shorten it."""
+    name = effect.spec.attempt.policy  # A client of another language may name none.
+    own = governing((p for p in policies if name in (None, p.metadata.name)), effect.spec.action)
+    if isinstance(own, EffectPolicy):
+        return own.spec.retain
+    return former_policies.retain_of(effect, notes) if own.reason == "NoPolicy" else None
 
 
 def is_old(run: EffectRun, policies: Sequence[EffectPolicy], now: datetime) -> bool:
@@ -36,19 +51,33 @@ def is_old(run: EffectRun, policies: Sequence[EffectPolicy], now: datetime) -> b
     periods = [policy.spec.retain for policy in found if not isinstance(policy, Denial)]
     # A run that no policy governs would otherwise stay for ever.
     periods = periods or [policy.spec.retain for policy in policies if policy.spec.retain]
-    ended = run.status.history[-1].at
-    age = now - max(ended, run.metadata.creation_timestamp or ended)
-    return bool(periods) and all(period is not None and age >= period for period in periods)
+    age = _age(run, now)
+    return bool(periods) and all(_has_passed(period, age) for period in periods)
 
 
 def run_has_expired(
-    run: EffectRun, effects: Effects, policies: Sequence[EffectPolicy], now: datetime
+    run: EffectRun,
+    effects: Effects,
+    policies: Sequence[EffectPolicy],
+    now: datetime,
+    notes: Sequence[Note] = (),
 ) -> bool:
-    return (
-        is_old(run, policies, now)
-        and assess(run, effects, now) == run.status.outcome
-        and all(has_expired(effect, policies, now) for effect in effects.values())
+    if not (is_old(run, policies, now) and assess(run, effects, now) == run.status.outcome):
+        return False
+    return all(
+        has_expired(effect, policies, now, notes)
+        and _has_passed(_own_retain(effect, policies, notes), _age(run, now))
+        for effect in effects.values()
     )
+
+
+def _age(run: EffectRun, now: datetime) -> timedelta:
+    ended = run.status.history[-1].at
+    return now - max(ended, run.metadata.creation_timestamp or ended)
+
+
+def _has_passed(period: timedelta | None, age: timedelta) -> bool:
+    return period is not None and age >= period
 
 
 def interval(policies: Iterable[EffectPolicy]) -> timedelta | None:

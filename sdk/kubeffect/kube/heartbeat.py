@@ -7,7 +7,7 @@ import socket
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from kubeffect.api.base import GROUP
+from kubeffect.api.base import GROUP, Json
 from kubeffect.kube.client import ApiError, Client, path_of
 from kubeffect.kube.store import Store
 
@@ -43,13 +43,32 @@ def write(store: Store, namespace: str, seconds: int, capacity: int) -> None:
     store.client.request("PATCH", _path(namespace), lease, query, "application/apply-patch+yaml")
 
 
-def read(client: Client, namespace: str) -> Heartbeat | None:
+def annotate(client: Client, namespace: str, name: str, text: str, version: str | None) -> None:
+    """Only on the `version` that was read. It has its own field manager, so beats leave it."""
+    metadata = {"name": NAME, "resourceVersion": version, "annotations": {name: text}}
+    lease = {"apiVersion": f"{API_GROUP}/v1", "kind": "Lease", "metadata": metadata}
+    query = {"fieldManager": name, "force": "true"}
+    client.request("PATCH", _path(namespace), lease, query, "application/apply-patch+yaml")
+
+
+def read_annotation(client: Client, namespace: str, name: str) -> tuple[str | None, str | None]:
+    """Its text, and the Lease's version."""
+    metadata = (_get(client, namespace) or {}).get("metadata", {})
+    return metadata.get("annotations", {}).get(name), metadata.get("resourceVersion")
+
+
+def _get(client: Client, namespace: str) -> Json | None:
     try:
-        lease = client.request("GET", _path(namespace))
+        return client.request("GET", _path(namespace))
     except ApiError as error:
         if error.status == 404:
             return None
         raise
+
+
+def read(client: Client, namespace: str) -> Heartbeat | None:
+    if (lease := _get(client, namespace)) is None:
+        return None
     spec, capacity = lease["spec"], lease["metadata"].get("annotations", {}).get(_CAPACITY, "")
     if "renewTime" not in spec:
         return None
