@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.library.shop import Shop
+from tests.library.shop import SETTLER, Shop
 from tests.support.space import Space
 
 
@@ -14,6 +14,8 @@ def shared(cluster, tmp_path_factory):
         space.policy("brief", actions=["brief.*"], lease="2s")
         space.policy("capped", actions=["capped.*"], lease="2s", maxDuration="3s")
         space.policy("private", actions=["private.*"], storeResult=False)
+        space.kubeconfig(SETTLER)
+        space.grant(SETTLER, "settler")
         yield space
 
 

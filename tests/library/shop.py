@@ -13,6 +13,7 @@ from kubeffect.kube.store import Store
 from tests.support.waiting import eventually
 
 FORK = multiprocessing.get_context("fork")
+SETTLER = "executor-settles"
 
 
 def new_key():

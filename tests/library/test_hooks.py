@@ -15,16 +15,8 @@ from kubeffect import AmbiguousEffect, Found
 from kubeffect.api.effect import Check, Effect
 from kubeffect.core import evidence
 from kubeffect.kube.store import Store
-from tests.library.shop import raises
+from tests.library.shop import SETTLER, raises
 from tests.support.waiting import eventually
-
-SETTLER = "executor-settles"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _settler(shared):
-    shared.kubeconfig(SETTLER)
-    shared.grant(SETTLER, "settler")
 
 
 def doubted(shop, *, acted, role=SETTLER):

@@ -9,8 +9,8 @@ import threading
 import pytest
 
 from kubeffect import AmbiguousEffect, LedgerUnavailable
-from tests.library.shop import FORK
-from tests.library.test_hooks import SETTLER, _settler, doubted, lookup, refused  # noqa: F401
+from tests.library.shop import FORK, SETTLER
+from tests.library.test_hooks import doubted, lookup, refused
 from tests.support.proxy import DROP_REQUEST
 from tests.support.waiting import eventually
 

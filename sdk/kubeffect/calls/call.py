@@ -312,7 +312,7 @@ def _invalid(message: str) -> InvalidCall:
     return InvalidCall(message, reason="InvalidArgument")
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Call:
     executor: Executor
     args: tuple[Any, ...]
@@ -326,13 +326,10 @@ class Call:
     """The name of the Effect that it undoes."""
     has_changed: Callable[[], bool]
     """Whether someone has altered an argument in place since the call was prepared."""
-    before_start: Callable[[], None] | None = None
 
     def request(self, user: str) -> Request:
         return Request(self.executor.action, self.key, self.arguments, self.named, user)
 
     def execute(self) -> Any:
         """The executor gets the caller's own objects, which it may mean to alter."""
-        if self.before_start is not None:
-            self.before_start()
         return self.executor.function(*self.args, **self.kwargs)

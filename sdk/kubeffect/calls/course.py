@@ -13,10 +13,10 @@ from kubeffect.calls.claiming import NEVER_STARTED, Arrival, Replay, too_late
 from kubeffect.calls.hold import Hold
 from kubeffect.calls.inquiry import Inquiry
 from kubeffect.calls.link import Link
-from kubeffect.calls.results import is_unfinished
 from kubeffect.calls.runs.step import RunStep
 from kubeffect.core.history import Reason
 from kubeffect.core.reports import Report
+from kubeffect.core.unfinished import unfinished_part
 from kubeffect.errors import (
     AlreadyCommitted,
     AmbiguousEffect,
@@ -25,6 +25,7 @@ from kubeffect.errors import (
     EffectError,
     EffectInProgress,
     LedgerUnavailable,
+    PolicyDenied,
 )
 
 Turn = Hold | Replay | Inquiry | float
@@ -43,28 +44,16 @@ class Course:
         self._pauses = pauses
         self._is_first_try = True
         self._has_asked_hook = False
-        self._ending = Report(Reason.RAISED)
-        self._was_held_back = False
-        call.before_start = self._refuse_if_changed
+        self.ending = Report(Reason.RAISED)
         self.outer = running.get()
         if self.outer is not None:
             self.outer.inner_calls_that_may_have_acted.add(self)
 
-    @property
-    def ending(self) -> Report:
-        return NEVER_STARTED if self._was_held_back else self._ending
-
-    @ending.setter
-    def ending(self, report: Report) -> None:
-        self._ending = report
-
-    def _refuse_if_changed(self) -> None:
+    def refuse_if_changed(self) -> None:
         """At the last moment: no other task runs between this and the executor's first line."""
-        self._call.before_start = None  # Or the two would keep each other, and the result, alive.
         if not self._call.has_changed():
             return
-        self._was_held_back, self.was_sent = True, False
-        self.trace.outcome = "REFUSED"
+        self.ending = NEVER_STARTED
         message = (
             "An argument changed while the call waited for its claim, so it did not run. "
             "Pass a copy of anything that other code may alter."
@@ -89,7 +78,7 @@ class Course:
                 self._did_not_act()
             raise
         except EffectError as error:
-            if error.safe_to_retry and expect_new:
+            if (error.safe_to_retry or isinstance(error, PolicyDenied)) and expect_new:
                 self._did_not_act()
             elif isinstance(error, LedgerUnavailable):
                 error.agent_outcome = "not_sure_if_saved"  # We saw an attempt that may have acted.
@@ -134,12 +123,14 @@ class Course:
             self.step.fail(error, was_sent=self.was_sent)
 
     def returned(self, hold: Hold, result: object) -> None:
-        if is_unfinished(result):
-            if inspect.iscoroutine(result) or inspect.isgenerator(result):
-                result.close()
+        if (part := unfinished_part(result)) is not None:
+            if inspect.iscoroutine(part) or inspect.isgenerator(part):
+                part.close()
+            holding = "" if part is result else f" that holds a {type(part).__name__}"
             message = (
-                f"The executor returned a {type(result).__name__}, so its work is not known to be "
-                "done. Protect the `async def` itself, or finish the work before returning."
+                f"The executor returned a {type(result).__name__}{holding}, so its work is not "
+                "known to be done. Protect the `async def` itself, or finish the work and return "
+                "its data."
             )
             raise hold.subject.error(AmbiguousEffect, "Unfinished", message)
         self._link.executor_returned(hold)

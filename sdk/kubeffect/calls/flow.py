@@ -175,6 +175,7 @@ def _executing(course: Course, call: Call, hold: Hold) -> Iterator[None]:
     except NoThread:
         course.ending = NEVER_STARTED
         raise _no_thread(call) from None
+    course.refuse_if_changed()
     frame = Frame(hold, integrated_only=call.executor.integrated_only)
     running.set(frame)
     course.was_sent = True

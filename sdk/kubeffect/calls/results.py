@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 from kubeffect.api.effect import MAX_RESULT_BYTES
 from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core.arguments import MAX_DEPTH, members_of
-from kubeffect.core.unfinished import unfinished_part
 
 log = logging.getLogger("kubeffect")
 
@@ -117,8 +116,3 @@ def _holds_iterator(value: object, depth: int = 0) -> bool:
     return isinstance(value, Iterator) or any(
         _holds_iterator(m, depth + 1) for m in members.values()
     )
-
-
-def is_unfinished(result: object) -> bool:
-    """Whether this is, or holds, work that is not known to be done."""
-    return unfinished_part(result) is not None
