@@ -251,6 +251,19 @@ def test_a_run_is_verified_when_its_step_is_found(world):
     assert (world.sent, world.history) == (1, "Claimed Returned Present")
 
 
+def test_a_step_replays_in_a_release_that_has_added_a_default(world):
+    def next_release(payment, amount=5, currency="EUR"):
+        return world.send(payment, amount)
+
+    world.provider_shows("present")
+    world.call()
+
+    with world.ledger.run(f"run:{world.payment}") as run:
+        world.call(function=next_release)
+
+    assert (run.outcome.transaction_outcome, world.sent) == ("VERIFIED", 1)
+
+
 def test_a_run_that_loses_a_reply_needs_reconciliation_and_does_not_start_again(world):
     with world.ledger.run(f"run:{world.payment}") as run:
         world.doubt()

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from kubeffect.api.effect import Effect, State
-from kubeffect.calls import background
+from kubeffect.calls import background, processes
 from kubeffect.calls.call import Call
 from kubeffect.calls.hold import Hold
 from kubeffect.calls.inquiry import Inquiry
@@ -139,7 +139,7 @@ class Arrival:
             user=user,
             host=socket.gethostname(),
             worker=self._link.worker(),
-            has_ended=self._link.has_ended,
+            has_ended=processes.has_ended,
             decision=self._unless_nothing_to_undo(decision),
             has_waited=not self._expect_new,
             trace_id=self._trace_id,

@@ -14,7 +14,7 @@ from kubeffect.calls.hold import Hold
 from kubeffect.calls.inquiry import Inquiry
 from kubeffect.calls.link import Link
 from kubeffect.calls.runs.step import RunStep
-from kubeffect.core.history import Reason
+from kubeffect.core.history import Reason, owner
 from kubeffect.core.reports import Report
 from kubeffect.core.unfinished import unfinished_part
 from kubeffect.errors import (
@@ -99,7 +99,7 @@ class Course:
         try:
             if isinstance(held, Hold):
                 held.keep_alive()
-            self.step.take_receipt()
+            self.step.take_receipt(held.attempt if isinstance(held, Hold) else owner(held.effect))
             if isinstance(held, Hold) and not held.may_send():
                 raise too_late(held.subject)
         except BaseException as error:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 
 from kubeffect.api.base import Metadata
-from kubeffect.api.effect import Attempt
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.worker import Process, Worker
 from kubeffect.calls import processes
@@ -90,9 +89,6 @@ class Link:
     def worker(self) -> Worker | None:
         worker = processes.this_worker(self.store.bound_pod)
         return worker.but(command=self.command) if worker and self.command else worker
-
-    def has_ended(self, attempt: Attempt) -> bool | None:
-        return processes.has_ended(attempt)
 
     def subject(self, key: str) -> Subject:
         return Subject(self.namespace, effect_name(key), key, self.flags)

@@ -14,6 +14,8 @@ from kubeffect.api.effect import Attempt
 from kubeffect.api.worker import Container, Process, Worker
 from kubeffect.kube.store import BoundPod
 
+ATTEMPT_ID_VARIABLE = "KUBEFFECT_ATTEMPT_ID"
+
 _PROC = Path("/proc")
 # The kubelet mounts each container's termination log from a path that names both.
 _TERMINATION_LOG = re.compile(
@@ -94,8 +96,11 @@ def has_ended(attempt: Attempt) -> bool | None:
     if (theirs.boot_id, theirs.pid_namespace) != (ours.boot_id, ours.pid_namespace):
         return None
     try:
-        command = theirs.command
-        return _is_over(theirs) and (command is None or _is_over_with_its_group(command))
+        if not _is_over(theirs):
+            return False
+        if theirs.command is None:
+            return True
+        return _is_over_with_its_group(theirs.command) and not _has_descendants(attempt)
     except OSError:
         return None
 
@@ -119,6 +124,16 @@ def _is_over_with_its_group(command: Process) -> bool:
             if (found := _stat(int(entry.name))).group == command.pid:
                 members.append(found)
     return bool(members) and all(member.has_ended for member in members)
+
+
+def _has_descendants(attempt: Attempt) -> bool:
+    """One that left the command's process group, as `timeout` does, still has its environment."""
+    mark = f"{ATTEMPT_ID_VARIABLE}={attempt.id}".encode()
+    for entry in _PROC.glob("[0-9]*"):
+        with suppress(OSError):
+            if mark in (entry / "environ").read_bytes().split(b"\0"):
+                return True
+    return False
 
 
 def _exists(pid: int) -> bool:

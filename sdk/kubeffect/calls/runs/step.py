@@ -14,6 +14,7 @@ from kubeffect.calls.link import Link
 from kubeffect.calls.runs import membership
 from kubeffect.calls.runs.membership import Member
 from kubeffect.core import commands, profiles
+from kubeffect.core.identity import Recorded
 from kubeffect.core.runs import steps as run_steps
 from kubeffect.core.runs import stops, writes
 from kubeffect.core.runs.outcomes import Why
@@ -74,10 +75,14 @@ class RunStep:
             if stop := stops.after_an_undo(self._call.name, self._undos(run)):
                 raise self._turned_away(stop)
 
-    def take_receipt(self) -> None:
-        """After the claim and before the send, or before a replay. Raises if the run is gone."""
+    def take_receipt(self, call: Recorded) -> None:
+        """After the claim and before the send, or before a replay. Raises if the run is gone.
+
+        The step takes its Effect's digests, since another release may have made the same call.
+        """
+        digests = {"arguments_digest": call.arguments_digest, "full_arguments": call.full_arguments}
         with self._link.explained(self._call.key):
-            self._write(self._step.but(receipt=secrets.token_hex(8)))
+            self._write(self._step.but(receipt=secrets.token_hex(8), **digests))
         self._has_receipt = True
 
     @property

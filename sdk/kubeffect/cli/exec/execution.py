@@ -4,7 +4,7 @@ import signal
 from collections.abc import Collection
 
 from kubeffect.calls.attempt import current
-from kubeffect.calls.delegation import ATTEMPT_ID_VARIABLE
+from kubeffect.calls.processes import ATTEMPT_ID_VARIABLE
 from kubeffect.cli import child
 from kubeffect.cli.exec.codes import Exit
 from kubeffect.errors import NotExecuted
