@@ -14,6 +14,7 @@ HTTP = {"url": "https://pay.example.com/{idempotencyKey}", "records": "body", "m
 def manifest(kind, name, namespace, spec):
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
     whole = {"apiVersion": "kubeffect.io/v1alpha1", "kind": kind, "metadata": metadata}
+    spec = {name: value for name, value in spec.items() if value is not None}
     return yaml.safe_dump(whole | {"spec": spec}, sort_keys=False, explicit_start=True)
 
 

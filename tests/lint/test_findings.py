@@ -4,7 +4,7 @@ from tests.lint.repository import policy, run, said, verifier, write
 
 
 def rules(*conditions):
-    return policy(rules=[{"when": when, "decision": "Deny"} for when in conditions])
+    return policy(rules=[({"when": c} if c else {}) | {"decision": "Deny"} for c in conditions])
 
 
 def reading(record, **http):
@@ -61,6 +61,8 @@ CASES = {
     "warning BlindApproval": [policy(rules=APPROVAL)],
     "warning ShortRetention": [
         scheduled("90m"),
+        policy(retain="6m"),
+        policy(retain="59m59s"),
         policy(verifier="pay", retain="1h") + verifier(absenceIsFinalAfter="2h"),
     ],
     "warning ShortAbsenceWindow": [verifier(absenceIsFinalAfter="0s")],
@@ -77,6 +79,7 @@ CASES = {
         rules("args.amount > 10000", "args.amount > 500", "args.amount >= 500", None),
         rules("args.amount > 5", "args.count > 9", "args.amount < 9"),
         scheduled("2h"),
+        policy(retain="1h"),
         reading(["order"], match="args.order.lines[0].id == 'args.other' && record.args.x"),
         reading(["order.id"], match="size(args.order) > 0 && args.order.id.startsWith('a')"),
         reading(None, match="(!has(args.a) || args.a.b) && (!('c' in args) || args.c)"),

@@ -13,6 +13,7 @@ from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.verifiers.needs import needs_of
 
 SHORTEST_SAFE_WINDOW = timedelta(minutes=1)
+SHORTEST_LIKELY_RETENTION = timedelta(hours=1)
 
 _THRESHOLD = re.compile(r"([\w.]+) ?([<>])(=?) ?(-?[0-9]+(?:\.[0-9]+)?)")
 _CREDENTIAL = re.compile(r"authorization|cookie|api-?key|token|secret", re.IGNORECASE)
@@ -92,6 +93,13 @@ def _blind_approvals(spec: EffectPolicySpec) -> Iterator[Advice]:
 
 
 def _short_retention(spec: EffectPolicySpec, verifier: EffectVerifier | None) -> Iterator[Advice]:
+    if spec.retain is not None and spec.retain < SHORTEST_LIKELY_RETENTION:
+        message = (
+            "it is under an hour (m is minutes), and a call that is repeated later runs again. "
+            "For 30 days, write 720h."
+        )
+        yield Advice(Risk.SHORT_RETENTION, "spec.retain", message)
+        return
     if spec.retain is None or spec.verification is None:
         return
     is_scheduled = spec.verification.when is not When.ON_REQUEST or _sets_schedule(spec)

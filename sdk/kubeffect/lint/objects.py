@@ -9,6 +9,7 @@ from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.findings import Reviewed
 from kubeffect.lint import validation
 from kubeffect.lint.report import Finding, Flaw, finding, finding_in
+from kubeffect.manifests import slips
 from kubeffect.manifests.files import BadManifest, Document, suggestion
 from kubeffect.manifests.json_schemas import kinds
 
@@ -42,7 +43,9 @@ def check(document: Document) -> Checked:
     if unknown := _unknown_kind(document):
         return Checked(document, unknown)
     kind = kinds()[document.kind]
-    found = [finding_in(document, *each) for each in validation.violations(document.data, kind)]
+    found = _slips(document) or [
+        finding_in(document, *each) for each in validation.violations(document.data, kind)
+    ]
     if document.kind not in MODELS:
         message = (
             f"an {document.kind} is a record that workers write, and a tool that applies it may "
@@ -63,7 +66,14 @@ def check_patch(document: Document) -> list[Finding]:
     if unknown := _unknown_kind(document):
         return unknown
     fields = validation.unknown_fields(document.data, kinds()[document.kind].schema)
-    return [finding_in(document, *each) for each in fields if "$" not in each[1]]
+    found = [finding_in(document, *each) for each in fields if "$" not in each[1]]
+    # In a patch, null is the way to remove a field.
+    return found + _slips(document, apart_from=slips.NULL)
+
+
+def _slips(document: Document, apart_from: str = "") -> list[Finding]:
+    found = (slip for slip in document.slips if slip[1] != apart_from)
+    return [finding_in(document, Flaw.MISLEADING_YAML, *slip) for slip in found]
 
 
 def _unknown_kind(document: Document) -> list[Finding]:

@@ -19,6 +19,7 @@ class Flaw(StrEnum):
     UNKNOWN_FIELD = "UnknownField"
     MISSING_FIELD = "MissingField"
     INVALID_VALUE = "InvalidValue"
+    MISLEADING_YAML = "MisleadingYaml"
     DUPLICATE_OBJECT = "DuplicateObject"
     RECORD_IN_MANIFEST = "RecordInManifest"
     NOT_RENDERED = "NotRendered"

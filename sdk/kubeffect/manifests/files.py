@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +15,11 @@ from pydantic import ValidationError
 from kubeffect.api.base import API_VERSION, Json, Metadata, Model
 from kubeffect.core.display import visible
 from kubeffect.errors import SetupError
+from kubeffect.manifests import slips
 from kubeffect.manifests.yaml_tree import Malformed, Node, parse
 
 MAX_FILE_BYTES = 4 * 2**20
+_MAX_SLIPS = 100
 
 M = TypeVar("M", bound=Model)
 
@@ -44,6 +47,8 @@ class Document:
     file: str
     data: Json
     lines: Mapping[str, int]
+    slips: tuple[tuple[str, str], ...] = ()
+    """The fields of a policy or a verifier that do not mean what they appear to, and why."""
 
     @property
     def kind(self) -> str:
@@ -67,6 +72,8 @@ class Document:
         """Refuses unknown fields too, since a misspelled one would silently do nothing."""
         if "api_version" in model.model_fields and self.data.get("apiVersion") != API_VERSION:
             raise BadManifest(self.fault("apiVersion", f"must be {API_VERSION}."))
+        if self.slips:
+            raise BadManifest(*(self.fault(*slip) for slip in self.slips))
         try:
             value = model.model_validate_json(json.dumps(self.data), by_name=False)
         except ValidationError as error:
@@ -84,22 +91,35 @@ def read(file: str) -> list[Document]:
     """Every object in a YAML or JSON file, of any kind, with Lists opened. `-` is stdin."""
     try:
         if file == "-":
-            return documents(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin")
+            return documents(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin", is_written=True)
         with Path(file).open("rb") as opened:
-            return documents(opened.read(MAX_FILE_BYTES + 1), file)
+            return documents(opened.read(MAX_FILE_BYTES + 1), file, is_written=True)
     except OSError as error:
         raise BadManifest(Fault(file, None, f"cannot be read: {error.strerror}.")) from None
 
 
-def documents(content: bytes, file: str) -> list[Document]:
+def documents(content: bytes, file: str, *, is_written: bool = False) -> list[Document]:
+    """Slips are looked for only if it `is_written` by a person, and not dumped from Python."""
     try:
-        return [
-            Document(file, node.value, dict(_lines("", node, node.line)))
-            for root in parse(_decode(content))
-            for node in _objects(root)
-        ]
+        nodes = [node for root in parse(_decode(content)) for node in _objects(root)]
     except Malformed as error:
         raise BadManifest(Fault(file, error.line, error.message)) from None
+    return [
+        Document(
+            file,
+            node.value,
+            dict(_lines("", node, node.line)),
+            _slips(node, following) if is_written else (),
+        )
+        for node, following in zip_longest(nodes, nodes[1:])
+    ]
+
+
+def _slips(node: Node, following: Node | None) -> tuple[tuple[str, str], ...]:
+    if node.value.get("kind") not in slips.KINDS:
+        return ()
+    found = islice(slips.in_object(node, following), _MAX_SLIPS)
+    return tuple((field_path(steps), message) for steps, message in found)
 
 
 def _decode(content: bytes) -> str:

@@ -9,6 +9,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 import yaml
@@ -24,6 +25,7 @@ _KNOWN_TAGS = {None, "!", f"{_TAG}str", f"{_TAG}map", f"{_TAG}seq", *_TYPED}
 # kubectl reads these as a truth value or a number, and PyYAML as text.
 _LETTERS = {"y": True, "Y": True, "n": False, "N": False}
 _EXPONENT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)[eE][-+]?[0-9]{1,2}")
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _HINTS = {
     "\t": " Indent with spaces, not tabs.",
     "\xa0": " Replace the non-breaking space on this line or the one before.",
@@ -43,6 +45,13 @@ class Node:
     line: int
     """For a field, the line of its key."""
     children: dict[Any, "Node"] = field(default_factory=dict)
+    source: tuple[str, ...] = ()
+    """The lines of a YAML scalar, as they were written."""
+    rest_of_line: str = ""
+    """The start of what follows an unquoted scalar."""
+    has_bare_tag: bool = False
+    is_before_merge: bool = False
+    """A later `<<` has another value for this field."""
 
 
 def parse(text: str) -> list[Node]:
@@ -52,7 +61,7 @@ def parse(text: str) -> list[Node]:
     text = text.replace("\t", " ") if is_json else text
     try:
         events = yaml.parse(text, yaml.SafeLoader if is_json else _FAST_LOADER)
-        builder = _Builder(events, text if is_json else None)
+        builder = _Builder(events, text, is_json=is_json)
         return [builder.document() for e in events if isinstance(e, yaml.DocumentStartEvent)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
@@ -72,9 +81,10 @@ def _is_json(text: str) -> bool:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], json_text: str | None) -> None:
+    def __init__(self, events: Iterator[Any], text: str, *, is_json: bool) -> None:
         self._events = events
-        self._json_text = json_text
+        self._json_text = text if is_json else None
+        self._lines = [] if is_json else _LINE_BREAK.split(text)
         self._anchors: dict[str, Node] = {}
         self._values = self._characters = 0
         self._types = yaml.SafeLoader("")
@@ -94,16 +104,30 @@ class _Builder:
         if event.tag not in _KNOWN_TAGS:
             raise Malformed(line, "a value has a tag (!...) that JSON cannot hold. Quote it.")
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(self._scalar(event, line), line)
+            source, rest = self._source(event)
+            node = Node(self._scalar(event, line), line, source=source, rest_of_line=rest)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = [self._node(each, depth + 1) for each in self._members()]
             node = Node([item.value for item in items], line, dict(enumerate(items)))
         else:
             fields = self._fields(depth + 1)
             node = Node({key: child.value for key, child in fields.items()}, line, fields)
+        if event.tag == "!":
+            node = replace(node, has_bare_tag=True)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
+
+    def _source(self, event: Any) -> tuple[tuple[str, ...], str]:
+        start, end = event.start_mark, event.end_mark
+        if not (lines := self._lines[start.line : end.line + 1]):
+            return (), ""
+        source: tuple[str, ...]
+        if start.line == end.line:
+            source = (lines[0][start.column : end.column],)
+        else:
+            source = (lines[0][start.column :], *lines[1:-1], lines[-1][: end.column or None])
+        return source, "" if event.style else lines[-1][end.column : end.column + 200]
 
     def _members(self) -> Iterator[Any]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
@@ -121,11 +145,16 @@ class _Builder:
                 raise Malformed(line, f"the key {key:.80} is also on line {first}. Remove one.")
             self._count(key, depth, line)
             fields[key] = replace(self._node(next(self._events), depth), line=line)
-        if self._json_text or (merge := fields.pop("<<", None)) is None:
+        if self._json_text or "<<" not in fields:
             return fields
+        earlier = set(takewhile(lambda key: key != "<<", fields))
+        merge = fields.pop("<<")
         for source in merge.children.values() if isinstance(merge.value, list) else [merge]:
             if not isinstance(source.value, dict):
                 raise Malformed(merge.line, "<< can merge only objects.")
+            for key in earlier & source.value.keys():
+                if fields[key].value != source.value[key]:
+                    fields[key] = replace(fields[key], is_before_merge=True)
             fields |= {key: child for key, child in source.children.items() if key not in fields}
         return fields
 
