@@ -35,6 +35,7 @@ def test_the_bundle_loads_only_its_own_files_and_leaves_the_environment_alone(de
 
     assert b"version" in subprocess.check_output([bundled / "kubeffect", "--version"])
     assert seen.pop(b"KUBEFFECT_IDEMPOTENCY_KEY")
+    assert seen.pop(b"KUBEFFECT_ATTEMPT_ID")
     assert seen == given | {b"KUBEFFECT_ATTEMPT": b"1"}
     libraries = {Path(path) for path in mapped if ".so" in path}
     assert any(path.name.startswith("libssl") for path in libraries)

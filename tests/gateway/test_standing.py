@@ -3,10 +3,15 @@
 from contextlib import suppress
 from datetime import timedelta
 
+import pytest
+
+import kubeffect
 from kubeffect.api.effect import Answer, Attention, Effect
 from kubeffect.core import agents
+from kubeffect.core.approvals import record_denial
 from kubeffect.core.evidence import with_request
 from kubeffect.core.transitions import with_status
+from kubeffect.gateway.outcomes import Outcome
 from tests.gateway.rig import payment
 
 
@@ -25,6 +30,21 @@ def test_a_commit_in_conflict_is_not_done(shop):
     in_conflict = with_status(effect, attention=Attention.CONFLICT)
     assert agents.standing(in_conflict, now).outcome == "not_sure_if_saved"
     assert not agents.may_ask_for_check(effect, now)
+
+
+def test_a_denied_call_is_not_safe_to_retry(shop):
+    key = payment()
+    shop.policy("held", actions=["shop.held"], rules=[{"decision": "RequireApproval"}])
+    with pytest.raises(kubeffect.ApprovalRequired):
+        shop.ledger().call("shop.held", lambda: None, key=key)
+    word = {"attempt": 1, "decision": "Deny", "at": "2020-01-01T00:00:00Z"}
+    shop.patch(key, {"spec": {"approvals": {shop.user("approver"): word}}}, "approver")
+    stored = Effect.model_validate(shop.effect(key))
+    now = stored.status.history[-1].at
+
+    for effect in (stored, record_denial(stored, now)):
+        said = Outcome.of(agents.standing(effect, now), key).wire()
+        assert (said["reason"], said["outcome"]) == ("Denied", "needs_review")
 
 
 def test_an_agent_that_asks_in_a_loop_gets_one_check_an_interval(shop):

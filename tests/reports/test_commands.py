@@ -97,7 +97,7 @@ def test_resuming_is_refused_without_a_run_and_after_a_denial(desk, space, provi
     assert CliRunner().invoke(main, deny, env=space.environment("approver")).exit_code == 0
 
     assert desk.ends("resume", "job", "--", *desk.steps("a")) == (3, "HALTED")
-    assert desk.report()["reason"] == "approval_denied"
+    assert (desk.report()["reason"], desk.report()["safe_to_retry"]) == ("approval_denied", False)
     assert provider.writes == []
 
 

@@ -97,6 +97,9 @@ def test_a_step_that_was_undone_outside_any_run_verifies_nothing(job, undo):
     with job.run("Standard"), pytest.raises(RunStopped):
         job.step("a")
     assert job.ended[::3] == (IN_DOUBT, "effect_undone")
+    with job.run("Standard", resume=True):
+        pass
+    assert job.ended[0] == IN_DOUBT
     assert job.sent("a") == [1]
 
 

@@ -266,7 +266,12 @@ def test_a_run_awaits_approval_and_does_not_resume_after_a_denial(job):
     patch = {"spec": {"approvals": {job.space.user("approver"): word}}}
     job.space.patch(job.key_of("a"), patch, "approver")
     job.becomes("REJECTED_POLICY")
-    assert job.refusal(resume=True).reason == "approval_denied"
+    refusal = job.refusal(resume=True)
+    assert (refusal.reason, refusal.agent_outcome) == ("approval_denied", "needs_review")
+    with pytest.raises(PolicyDenied), job.run():
+        job.step("a")
+    assert job.ended == ("REJECTED_POLICY", "HALTED", "needs_review", "approval_denied")
+    assert job.sent("a") == [0]
 
 
 def test_a_key_that_belongs_to_other_arguments_is_an_identity_conflict(job):

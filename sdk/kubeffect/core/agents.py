@@ -4,9 +4,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.core.approvals import denial_of
 from kubeffect.core.confirmation import confirmed
 from kubeffect.core.evidence import open_request
-from kubeffect.core.resolutions import disputes_failure
+from kubeffect.core.identity import Identity
+from kubeffect.core.resolutions import disputes_failure, is_free
 from kubeffect.core.transitions import in_conflict, known_state
 from kubeffect.errors import AgentOutcome
 
@@ -21,6 +23,7 @@ class Standing(StrEnum):
     RUNNING = "LeaseLive"
     UNKNOWN = "OutcomeUnknown"
     AWAITING_APPROVAL = "AwaitingApproval"
+    DENIED = "Denied"
     FAILED = "Failed"
 
     @property
@@ -32,6 +35,7 @@ _OUTCOMES: dict[Standing, AgentOutcome] = {
     Standing.COMMITTED: "done",
     Standing.CONFIRMED: "done",
     Standing.AWAITING_APPROVAL: "needs_review",
+    Standing.DENIED: "needs_review",
     Standing.FAILED: "did_not_run",
 }
 _BY_STATE = {
@@ -48,6 +52,8 @@ def standing(effect: Effect, now: datetime) -> Standing:
         return Standing.CONFLICT
     if disputes_failure(effect):
         return Standing.UNKNOWN
+    if is_free(effect) and denial_of(effect, Identity.of(effect.spec.attempt)):
+        return Standing.DENIED
     if confirmed(effect):
         return Standing.CONFIRMED
     if effect.status.state is State.COMMITTED and effect.spec.attempt.confirm:

@@ -26,11 +26,10 @@ from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.keys import idempotency_key
 from kubeffect.core.leases import heard_from_worker
 from kubeffect.core.policy import Denial, Grant, for_attempt
-from kubeffect.core.resolutions import disputes_failure
+from kubeffect.core.resolutions import disputes_failure, is_free
 from kubeffect.core.transitions import (
     CONFLICT,
     LEASE_EXPIRED,
-    NOT_ACTED,
     RESOLUTION_REJECTED,
     advance,
     condition,
@@ -105,7 +104,7 @@ def arrive(claim: Claim, effect: Effect | None, now: datetime) -> Effect | None:
         return None
     if effect is None:
         return _first_attempt(claim, decision, now)
-    if not _is_free(effect) or _mismatch(claim, effect):
+    if not is_free(effect) or _mismatch(claim, effect):
         return None
     if _joins_request(claim, effect):
         return _approved_start(claim, decision, effect, now)
@@ -118,7 +117,7 @@ def is_own(claim: Claim, effect: Effect) -> bool:
 
 def may_have_acted(claim: Claim, effect: Effect) -> bool:
     """Whether the record shows another attempt that did, or may have."""
-    return not (is_own(claim, effect) or _is_free(effect))
+    return not (is_own(claim, effect) or is_free(effect))
 
 
 def may_execute(claim: Claim, effect: Effect, now: datetime) -> bool:
@@ -131,7 +130,7 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
     if effect is not None and (mismatch := _mismatch(claim, effect)):
         message = f"Its key already belongs to {mismatch}. A different call needs a different key."
         return subject.error(ArgumentsMismatch, "Mismatch", message)
-    if effect is not None and not _is_free(effect):
+    if effect is not None and not is_free(effect):
         grant = claim.decision
         has_verifier = isinstance(grant, Grant) and grant.policy.spec.verifier is not None
         return unsettled(subject, effect, now, has_verifier=has_verifier)
@@ -184,10 +183,6 @@ def unsettled(
         message += " Its worker has not reported, and may still send."
     command = commands.reconcile(effect) if has_verifier else commands.resolve(effect)
     return subject.error(AmbiguousEffect, "OutcomeUnknown", message, command)
-
-
-def _is_free(effect: Effect) -> bool:
-    return effect.status.state in NOT_ACTED and not disputes_failure(effect)
 
 
 def _minding_denials(claim: Claim, effect: Effect | None) -> Claim:

@@ -104,6 +104,11 @@ def disputes_failure(effect: Effect) -> Resolution | None:
     return word if is_against else None
 
 
+def is_free(effect: Effect) -> bool:
+    """Whether the record shows that no attempt acted, and nobody has said otherwise."""
+    return effect.status.state in NOT_ACTED and not disputes_failure(effect)
+
+
 def is_storable_json(text: str) -> bool:
     try:
         json.loads(text)

@@ -8,8 +8,7 @@ from kubeffect.calls.call import Call, Executor
 from kubeffect.core import approvals, history
 from kubeffect.core.identity import is_same_call
 from kubeffect.core.keys import KeyTemplate
-from kubeffect.core.resolutions import disputes_failure
-from kubeffect.core.transitions import NOT_ACTED
+from kubeffect.core.resolutions import is_free
 from kubeffect.errors import InvalidCall
 from kubeffect.gateway import spellings
 from kubeffect.gateway.records import Records
@@ -35,18 +34,14 @@ async def prepare(
     call = replace(executor.prepare(template, (), respelled), arguments=as_sent.arguments)
     # An earlier release, or another way in, may have recorded it as it was spelled.
     earlier = await records.get_of_any_action(as_sent.name)
-    if earlier is None or not (_may_have_acted(earlier) or _concerns_approvers(earlier)):
+    if earlier is None or (is_free(earlier) and not _concerns_approvers(earlier)):
         return call
     if as_sent.name == call.name:
         return as_sent if is_same_call(as_sent.identity, history.owner(earlier)) else call
-    if _may_have_acted(earlier) or await records.get_of_any_action(call.name) is None:
+    if not is_free(earlier) or await records.get_of_any_action(call.name) is None:
         return as_sent
     return call
 
 
 def _concerns_approvers(effect: Effect) -> bool:
     return effect.status.state is State.PENDING_APPROVAL or approvals.was_ever_denied(effect)
-
-
-def _may_have_acted(effect: Effect) -> bool:
-    return effect.status.state not in NOT_ACTED or disputes_failure(effect) is not None

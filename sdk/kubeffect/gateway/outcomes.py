@@ -25,6 +25,7 @@ _ADVICE: dict[str, str] = {
     Standing.AWAITING_APPROVAL: (
         "It has not run, and waits for a person's approval. Once it has that, make the same call."
     ),
+    Standing.DENIED: f"It has not run, since a person denied it. {_NO_WAY_ROUND}",
     Standing.FAILED: "It did not happen, and may be called again.",
 }
 

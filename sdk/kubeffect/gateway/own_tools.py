@@ -17,7 +17,7 @@ log = logging.getLogger("kubeffect")
 
 _ABOUT_A_RUN: dict[AgentOutcome, str] = {
     "done": "Every step has happened, and is confirmed.",
-    "needs_review": "Nothing has happened, and a step waits for a person's approval.",
+    "needs_review": "Nothing has happened. A step waits for a person's approval, or was denied.",
     "not_sure_if_saved": "Some of it may have happened. Do not do it again. Tell a person.",
     "did_not_run": "Nothing has happened, and it may be run again.",
 }

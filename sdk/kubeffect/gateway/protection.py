@@ -137,7 +137,7 @@ class ProtectedCall:
         except LedgerUnavailable as error:
             log.error("%s", error)
             note = f"{note} Its record cannot be read.".lstrip()
-        if self._has_succeeded and standing is Standing.FAILED:
+        if self._has_succeeded and standing in (Standing.FAILED, Standing.DENIED):
             standing = Standing.CONFLICT  # As the record will say, once our report has reached it.
         return Outcome.of(standing, name, note, replayed=not self._was_claimed).on(result)
 

@@ -12,6 +12,7 @@ from kubeffect.cli.lookup import complete_effect, explained, look_up
 from kubeffect.cli.options import Scope, namespace_options
 from kubeffect.cli.output import OBJECT_FORMATS, cell, hint, output_option, print_effect
 from kubeffect.core.display import visible
+from kubeffect.core.resolutions import disputes_failure
 from kubeffect.core.transitions import SETTLED, in_conflict, known_state
 from kubeffect.kube.client import Client, KubeError
 from kubeffect.kube.config import Target
@@ -80,6 +81,8 @@ def _poll(
                 raise
         else:
             state = known_state(effect, store.now()) if effect else None
+            if effect and disputes_failure(effect):
+                state = State.AMBIGUOUS
             if state in awaited or time.monotonic() >= end:
                 return effect, state
         time.sleep(_PAUSE_SECONDS)

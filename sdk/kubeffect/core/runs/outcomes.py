@@ -74,7 +74,15 @@ _BEFORE_ANY_EFFECT = {
     StopKind.CHECK: TransactionOutcome.HALTED_BEFORE_EFFECT,
     StopKind.ERROR: TransactionOutcome.FAILED_PLATFORM,
 }
-_CUT_SHORT = (Why.STEP_UNFINISHED, Why.RUN_LOST, Why.INVALID_CALL)
+# Stops after which every step on record may be confirmed, though some work was not done.
+_CUT_SHORT = (
+    Why.STEP_UNFINISHED,
+    Why.RUN_LOST,
+    Why.INVALID_CALL,
+    Why.API_PATH_UNAVAILABLE,
+    Why.TOO_MANY_STEPS,
+    Why.EFFECT_UNDONE,
+)
 _IN_DOUBT = TransactionOutcome.RECONCILIATION_REQUIRED
 
 
@@ -177,6 +185,8 @@ def _for_agent(transaction: TransactionOutcome, standings: set[Standing]) -> Age
         return "done"
     if transaction not in _BEFORE_ANY_EFFECT.values():
         return "not_sure_if_saved"
+    if Standing.DENIED in standings:
+        return "needs_review"  # A person said no, which is no cue to try again.
     is_halted = transaction is TransactionOutcome.HALTED_BEFORE_EFFECT
     return (
         "needs_review" if is_halted and Standing.AWAITING_APPROVAL in standings else "did_not_run"

@@ -12,6 +12,7 @@ from kubeffect.core import approvals, history
 from kubeffect.core.confirmation import confirmed, meets
 from kubeffect.core.identity import Identity, is_same_call
 from kubeffect.core.profiles import NEEDED_STRENGTH
+from kubeffect.core.resolutions import disputes_failure
 from kubeffect.core.transitions import in_conflict
 
 Effects = Mapping[str, Effect]
@@ -114,7 +115,7 @@ def _standing(step: Step, effect: Effect | None) -> Standing:
     if in_conflict(effect):
         return Standing.IN_CONFLICT
     state, spec = effect.status.state, effect.spec
-    if state in (State.EXECUTING, State.AMBIGUOUS):
+    if state in (State.EXECUTING, State.AMBIGUOUS) or disputes_failure(effect):
         return Standing.IN_DOUBT
     if state is State.COMMITTED:
         is_same = is_same_call(Identity.of(step), history.owner(effect))

@@ -8,8 +8,9 @@ from kubeffect.core import approvals, evidence
 from kubeffect.core.confirmation import confirmed, was_refuted
 from kubeffect.core.policy import Denial
 from kubeffect.core.profiles import Lack
+from kubeffect.core.resolutions import is_free
 from kubeffect.core.runs.outcomes import Why
-from kubeffect.core.transitions import NOT_ACTED, in_conflict
+from kubeffect.core.transitions import in_conflict
 from kubeffect.errors import (
     AlreadyCommitted,
     AmbiguousEffect,
@@ -56,7 +57,7 @@ def stop_for(error: BaseException) -> Stop:
 
 def undo_denial(name: str, target: Effect | None) -> Denial | None:
     """`target` is the Effect of that name, which an undo says that it compensates."""
-    if target is None or target.status.state in NOT_ACTED:
+    if target is None or is_free(target):
         message = f"It undoes the Effect {name}, which has not happened. Check compensates=."
         return Denial(_NOTHING_TO_UNDO, message)
     if target.status.state is not State.COMMITTED or in_conflict(target):
@@ -67,7 +68,7 @@ def undo_denial(name: str, target: Effect | None) -> Denial | None:
 
 def after_an_undo(name: str, undos: Iterable[Effect]) -> Stop | None:
     """`undos` compensate the Effect of that name. Its confirmation outlasts them all."""
-    if any(undo.status.state not in NOT_ACTED or in_conflict(undo) for undo in undos):
+    if any(not is_free(undo) or in_conflict(undo) for undo in undos):
         return Stop(kind=StopKind.CHECK, code=Why.EFFECT_UNDONE, effect=name)
     return None
 
