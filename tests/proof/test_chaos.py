@@ -27,7 +27,7 @@ def own_cluster():
 @pytest.mark.parametrize(
     ("build", "rules"),
     [
-        (Build.PLAIN_RETRY, {"acted_twice"}),
+        pytest.param(Build.PLAIN_RETRY, {"acted_twice"}, marks=pytest.mark.slow),
         (Build.UNKNOWN_IS_FAILED, {"acted_twice", "failed_but_acted", "doubt_not_reported"}),
     ],
 )
@@ -38,9 +38,20 @@ def test_the_checker_fails_a_control(own_cluster, tmp_path, build, rules):
 
 
 def test_no_fault_makes_a_key_act_twice(own_cluster, tmp_path):
-    summary = play(Round("1", calls=200, faults=len(FAULTS)), own_cluster, tmp_path)
+    kinds = [kind for kind in FAULTS if kind not in ("api-server-restarted", "etcd-restarted")]
+    assert_all_is_well(kinds, own_cluster, tmp_path)
+
+
+@pytest.mark.slow
+def test_nor_does_any_beside_restarts_of_the_control_plane(tmp_path):
+    with throwaway_cluster() as cluster:
+        assert_all_is_well(list(FAULTS), cluster, tmp_path)
+
+
+def assert_all_is_well(kinds, cluster, directory):
+    summary = play(Round("1", calls=200, faults=len(kinds), kinds=kinds), cluster, directory)
     assert summary.violations == []
-    assert set(summary.faults) == set(FAULTS)
+    assert set(summary.faults) == set(kinds)
     assert summary.figures["calls"] >= 200
     assert summary.figures["acts"] == summary.figures["calls"]
     assert summary.figures["doubts_settled_by_evidence"] == summary.figures["doubts"] > 0

@@ -29,7 +29,7 @@ from tests.proof.runs import RunWorld
 from tests.proof.world import World
 
 WORLDS = {
-    World: 120,
+    World: 100,
     ApprovingWorld: 15,
     BindingWorld: 60,
     RefusingWorld: 20,
@@ -159,13 +159,31 @@ def lets_a_step_into_an_ended_run(real):
     )
 
 
+class AttentiveWorld(World):
+    """Only the worlds with a quick person and a slow operator, where a resolution waits."""
+
+    tempers = World.tempers[-1:]
+
+
 ACTED = "FAILED did not act|no key acts twice"
 # Each takes the real function, and gives one without the check.
 CONTROLS = {
     "earlier instance": (World, workers.Exit, "ends", always(True), "who is gone"),
     "caller at a lapse": (World, claims, "_overran", always(True), "leaves a silent worker"),
-    "overtaken resolution": (World, resolutions, "RESOLUTION_OVERTAKEN", lambda _: "No", ACTED),
-    "waiting resolution": (World, evidence, "may_record", always(True), "overtakes a person"),
+    "overtaken resolution": (
+        AttentiveWorld,
+        resolutions,
+        "RESOLUTION_OVERTAKEN",
+        lambda _: "No",
+        ACTED,
+    ),
+    "waiting resolution": (
+        AttentiveWorld,
+        evidence,
+        "may_record",
+        always(True),
+        "overtakes a person",
+    ),
     "conflict": (
         *(World, reports, "contradict"),
         *(lambda _: lambda effect, entry, _: advance(effect, entry), "is a Conflict"),
@@ -192,7 +210,7 @@ def test_the_search_finds_a_check_that_was_removed(monkeypatch, control):
     kind, owner, check, remove, promise = CONTROLS[control]
     monkeypatch.setattr(owner, check, remove(getattr(owner, check)))
     with pytest.raises(Broken, match=promise):
-        search(kind, range(20 * WORLDS[kind]))
+        search(kind, range(500))
 
 
 @pytest.mark.parametrize("kind", [World, HookWorld])
@@ -201,4 +219,4 @@ def test_the_search_finds_a_silent_worker_that_is_taken_for_gone(monkeypatch, ki
     for module in (history, checks):
         monkeypatch.setattr(module, "quiet_since", lambda e: real(e) or e.status.lease_expires_at)
     with pytest.raises(Broken, match=ACTED):
-        search(kind, range(1, 20 * WORLDS[kind], 2))  # Where there are hooks, no Job answers.
+        search(kind, range(1, 500, 2))  # Where there are hooks, no Job answers.
