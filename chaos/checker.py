@@ -202,6 +202,13 @@ def _unexplained_moves(case: Case) -> Iterator[str]:
         yield f"it is {case.state}, and its history ends at {before}"
 
 
+def needless_conflict(case: Case) -> Iterator[str]:
+    """A slow worker that paid once contradicts nothing, and must cost no person's time."""
+    has_cause = any(acted_twice(case)) or any(failed_but_acted(case))
+    if case.attention is Attention.CONFLICT and not has_cause:
+        yield "it is a Conflict, though nothing was paid twice or after it had FAILED"
+
+
 def lease_lost_without_a_fault(case: Case) -> Iterator[str]:
     """A lost lease pays nothing twice, so no other rule would see a fault in renewing."""
     for line in case.undisturbed_waits():
@@ -252,6 +259,7 @@ RULES: tuple[Callable[[Case], Iterator[str]], ...] = (
     failed_while_its_worker_lived,
     doubt_not_reported,
     history_not_whole,
+    needless_conflict,
     lease_lost_without_a_fault,
     started_after_its_lease,
     wrong_answer,

@@ -179,7 +179,7 @@ async def _outlast_the_lease(scene: Scene, dice: random.Random) -> None:
             await asyncio.sleep(0.5)
         finally:
             os.kill(pid, signal.SIGCONT)
-    await asyncio.sleep(ABSENCE_IS_FINAL_AFTER + LEASE_SECONDS)
+    await asyncio.sleep(ABSENCE_IS_FINAL_AFTER + 2 * LEASE_SECONDS)
     for key in held[1::2]:
         member.order(f"release {key}")
 

@@ -102,6 +102,12 @@ BROKEN = [
     ("history_not_whole", [], [], record(DOUBT, state="COMMITTED")),
     ("history_not_whole", [act()], ran(1, Step.RAISED), record(COMMIT)),
     ("history_not_whole", [act()], PAID + EXIT, record(f"{CLAIM}, 1 Present COMMITTED")),
+    (
+        "needless_conflict",
+        [act()],
+        PAID,
+        record(f"{CLAIM}, 1 LeaseLapsed AMBIGUOUS, 1 Returned AMBIGUOUS", attention="Conflict"),
+    ),
     ("lease_lost_without_a_fault", [act(at=5)], long_call(), record(COMMIT)),
     ("started_after_its_lease", [], started(at=5), record(CLAIM)),
     ("wrong_answer", [act()], [Line(0, Step.ANSWERED, "k", detail="other")], record(COMMIT)),
