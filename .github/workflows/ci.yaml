@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # tests/upgrade runs the library of an earlier commit.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -1,0 +1,208 @@
+"""A worker of an earlier release, under today's CRDs, admission policy, roles and operator."""
+
+import io
+import json
+import secrets
+import subprocess
+import sys
+import tarfile
+from contextlib import closing
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from kubeffect.cli import main
+from tests.docs.pages import ROOT
+from tests.support.provider import Provider
+from tests.support.waiting import eventually
+
+COMMIT = "0929746"
+HOOK_WINDOW = timedelta(seconds=1)
+RULES = [{"when": "args.amount > 100", "decision": "RequireApproval"}, {"decision": "Allow"}]
+
+
+class Worker:
+    """A process with the library in `sdk`, which is started again after it dies."""
+
+    def __init__(self, space, provider, sdk):
+        self._url, self._sdk, self._process = provider.url, sdk, None
+        self._environment = space.environment() | {"PYTHONPATH": str(sdk)}
+
+    def __call__(self, key, **options):
+        """The result, the name of the error, or `None` if it died."""
+        if self._process is None:
+            self._process = subprocess.Popen(
+                [sys.executable, Path(__file__).with_name("worker.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=self._environment,
+                text=True,
+            )
+            assert Path(json.loads(self._process.stdout.readline())).is_relative_to(self._sdk)
+        print(json.dumps({"url": self._url, "key": key, **options}), file=self._process.stdin)
+        self._process.stdin.flush()
+        line = self._process.stdout.readline()
+        return json.loads(line) if line else self.close()
+
+    def close(self):
+        if self._process:
+            self._process.communicate()
+        self._process = None
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with closing(Provider()) as provider:
+        yield provider
+
+
+@pytest.fixture(scope="module")
+def shop(served, provider):
+    """Its workers may also record a hook's answers."""
+    served.kubeconfig("executor")
+    served.grant("executor", "settler")
+    served.verifier(provider, absenceIsFinalAfter="1s")
+    spec = {"record": ["payment", "amount"], "verification": {"verifier": "refunds"}}
+    served.policy(rules=RULES, **spec)
+    served.policy("brief", actions=["brief"], lease="1s", **spec)
+    return served
+
+
+@pytest.fixture(scope="module")
+def old_sdk(tmp_path_factory):
+    archive = subprocess.run(["git", "archive", COMMIT, "sdk"], cwd=ROOT, capture_output=True)
+    assert archive.returncode == 0, (
+        f"These tests need commit {COMMIT}. Run them in a clone, after `git fetch --unshallow`."
+    )
+    folder = tmp_path_factory.mktemp("old")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder / "sdk"
+
+
+@pytest.fixture(scope="module")
+def old(shop, provider, old_sdk):
+    with closing(Worker(shop, provider, old_sdk)) as worker:
+        yield worker
+
+
+@pytest.fixture(scope="module")
+def new(shop, provider):
+    with closing(Worker(shop, provider, ROOT / "sdk")) as worker:
+        yield worker
+
+
+@pytest.fixture(params=["old, old", "old, new", "new, old"])
+def pair(request):
+    return [request.getfixturevalue(name) for name in request.param.split(", ")]
+
+
+@pytest.fixture
+def key():
+    return secrets.token_hex(4)
+
+
+def decide(shop, verb, key):
+    where = ("--kubeconfig", str(shop.kubeconfig("approver")), "-n", shop.name)
+    done = CliRunner().invoke(main, [verb, key, "--attempt=1", "--reason=looked", *where])
+    assert done.exit_code == 0, done.output
+
+
+def test_a_commit_replays_and_other_arguments_are_refused(pair, provider, key):
+    first, second = pair
+
+    result = first(key)
+
+    assert result["payment"] == key
+    assert (second(key), second(key, amount=6)) == (result, "ArgumentsMismatch")
+    assert provider.count(key) == 1
+
+
+@pytest.mark.parametrize("amount", [5, 6])
+def test_a_failure_is_retried_once(pair, provider, key, amount):
+    first, second = pair
+    assert first(key, how="refuse") == "NotExecuted"
+
+    result = second(key, amount=amount)
+
+    assert (result["amount"], first(key, amount=amount)) == (amount, result)
+    assert provider.count(key) == 1
+
+
+def test_an_approved_request_runs_once(pair, shop, provider, key):
+    first, second = pair
+    assert first(key, amount=500) == second(key, amount=500) == "ApprovalRequired"
+
+    decide(shop, "approve", key)
+
+    assert second(key, amount=500)["amount"] == first(key, amount=500)["amount"] == 500
+    assert provider.count(key) == 1
+
+
+def test_a_run_is_resumed_without_a_second_payment(pair, shop, provider, key):
+    first, second = pair
+    assert first(key, run=key, how="raise") == "TimeoutError"
+    assert second(key, run=key) == "RunRefused"
+
+    shop.resolve(key, "COMMITTED", result='{"id":"by-hand"}')
+
+    assert second(key, run=key) == {"id": "by-hand"}
+    assert (first(key, run=key), provider.count(key)) == ("RunRefused", 1)
+
+
+def test_its_hook_frees_an_attempt_that_reported(old, provider, key):
+    old(key, how="raise unsent")
+
+    eventually(lambda: old(key, finds=False) != "AmbiguousEffect")
+
+    assert provider.count(key) == 1
+
+
+def test_it_keeps_the_fields_that_it_does_not_know(old, new, shop, provider, key):
+    new(key, action="brief", how="die")
+    eventually(lambda: new(key, action="brief") == "AmbiguousEffect")
+    before = shop.effect(key)
+
+    assert old(key, action="brief", finds=True) == {"id": "found"}
+
+    after = shop.effect(key)
+    assert after["status"]["workerGone"] == before["status"]["workerGone"]
+    assert after["spec"]["attempt"] == before["spec"]["attempt"]
+    assert {"worker", "fullArguments"} <= after["spec"]["attempt"].keys()
+    assert (after["status"]["state"], provider.count(key)) == ("COMMITTED", 1)
+
+
+def test_only_a_person_frees_its_attempt_that_never_reported(old, new, shop, provider, key):
+    old(key, action="brief", how="die unsent")
+    lapsed = datetime.fromisoformat(shop.status(key)["leaseExpiresAt"])
+    eventually(lambda: shop.admin.clock.now() > lapsed + 2 * HOOK_WINDOW)
+
+    for worker in (old, new):
+        assert worker(key, action="brief", finds=False) == "AmbiguousEffect"
+    assert shop.reconcile(key)["reason"] == "AbsentSoFar"
+    assert provider.count(key) == 0
+
+    shop.resolve(key, "FAILED")
+    assert old(key, action="brief")["payment"] == key
+    assert provider.count(key) == 1
+
+
+def test_after_a_denial_it_cannot_run_unapproved(old, shop, provider, key):
+    old(key, amount=500)
+    decide(shop, "deny", key)
+    eventually(lambda: shop.status(key)["state"] == "FAILED")
+
+    assert old(key, amount=5) == "LedgerUnavailable"
+    assert provider.count(key) == 0
+
+
+def test_it_cannot_claim_while_a_persons_committed_waits(space, provider, old_sdk, key):
+    space.policy()
+    with closing(Worker(space, provider, old_sdk)) as old:
+        old(key, how="refuse")
+        space.propose(key, "COMMITTED")
+
+        assert old(key) == "LedgerUnavailable"
+    assert (space.effect(key)["spec"]["attempt"]["number"], provider.count(key)) == (1, 0)
