@@ -19,9 +19,9 @@ _REQUIREMENTS = _HERE / "requirements.txt"
 
 
 @contextmanager
-def peer(program: str, address: str) -> Iterator[Subject]:
+def peer(program: str, *arguments: str | Path, python: str | None = None) -> Iterator[Subject]:
     """One of `programs/`, which makes a call for each line that it is sent, and times it."""
-    command: list[str | Path] = [_python(), _HERE / "programs" / f"{program}.py", address]
+    command = [python or _python(), _HERE / "programs" / f"{program}.py", *arguments]
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(

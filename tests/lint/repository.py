@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from kubeffect.cli import main
 
 HTTP = {"url": "https://pay.example.com/{idempotencyKey}", "records": "body", "match": "true"}
+HTTP["complete"] = "status == 200"
 
 
 def manifest(kind, name, namespace, spec):

@@ -66,6 +66,7 @@ CASES = {
         policy(verifier="pay", retain="1h") + verifier(absenceIsFinalAfter="2h"),
     ],
     "warning ShortAbsenceWindow": [verifier(absenceIsFinalAfter="0s")],
+    "warning NoComplete": [verifier().replace("complete: status == 200", "maxPages: 1")],
     "warning UnusedSetting": [
         policy(lease="2h"),
         policy(approvals={"required": 2}),
@@ -118,6 +119,6 @@ def test_a_finding_is_one_line_of_plain_text_that_quotes_no_value():
     assert run("lint", ".").stdout.splitlines() == [
         r"a\n.yaml:9: error UnknownField: spec.lease\x1b: there is no such field. "
         "Did you mean lease?",
-        r"a\n.yaml:23: error InvalidValue: spec.http.headers[0].value: must match ^[ -~]*$",
+        r"a\n.yaml:24: error InvalidValue: spec.http.headers[0].value: must match ^[ -~]*$",
         "Checked 2 objects: 2 errors, 0 warnings.",
     ]

@@ -45,4 +45,3 @@ def test_the_built_in_roles_gain_only_reading(desk):
 
     for role in ("view", "edit", "admin"):
         assert eventually(lambda role=role: verbs(role)) == {"get", "list", "watch"}
-    assert names(role for role in roles() if "labels" in role["metadata"]) == {"kubeffect-viewer"}

@@ -1,11 +1,9 @@
 """A worker of an earlier release, under today's CRDs, admission policy, roles and operator."""
 
-import io
 import json
 import secrets
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -15,10 +13,10 @@ from click.testing import CliRunner
 
 from kubeffect.cli import main
 from tests.docs.pages import ROOT
+from tests.support import released
 from tests.support.provider import Provider
 from tests.support.waiting import eventually
 
-COMMIT = "0929746"
 HOOK_WINDOW = timedelta(seconds=1)
 RULES = [{"when": "args.amount > 100", "decision": "RequireApproval"}, {"decision": "Allow"}]
 
@@ -72,14 +70,7 @@ def shop(served, provider):
 
 @pytest.fixture(scope="module")
 def old_sdk(tmp_path_factory):
-    archive = subprocess.run(["git", "archive", COMMIT, "sdk"], cwd=ROOT, capture_output=True)
-    assert archive.returncode == 0, (
-        f"These tests need commit {COMMIT}. Run them in a clone, after `git fetch --unshallow`."
-    )
-    folder = tmp_path_factory.mktemp("old")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder / "sdk"
+    return released.extract(tmp_path_factory.mktemp("old"), "sdk") / "sdk"
 
 
 @pytest.fixture(scope="module")

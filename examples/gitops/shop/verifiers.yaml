@@ -5,7 +5,7 @@ metadata:
   name: refunds
 spec:
   strength: IndependentSystem
-  absenceIsFinalAfter: 1h
+  absenceIsFinalAfter: 1h  # Only if the provider promises to act within that time, or never.
   http:
     url: "https://pay.example.com/refunds?payment={payment_id}"
     headers:
@@ -13,5 +13,6 @@ spec:
         prefix: "Bearer "
         valueFrom: {secretKeyRef: {name: pay, key: read-token}}
     records: body.data
+    complete: body.has_more == false
     select: has(record.metadata.key) && record.metadata.key == idempotencyKey
     match: record.amount == args.amount

@@ -10,6 +10,7 @@ from enum import StrEnum
 from kubeffect.api.base import format_duration
 from kubeffect.api.policy import Decision, EffectPolicy, EffectPolicySpec, Rule, Verification, When
 from kubeffect.api.verifier import EffectVerifier
+from kubeffect.core.verifiers.completeness import NO_COMPLETE, lacks_complete
 from kubeffect.core.verifiers.needs import needs_of
 
 SHORTEST_SAFE_WINDOW = timedelta(minutes=1)
@@ -26,6 +27,7 @@ class Risk(StrEnum):
     BLIND_APPROVAL = "BlindApproval"
     SHORT_RETENTION = "ShortRetention"
     SHORT_ABSENCE_WINDOW = "ShortAbsenceWindow"
+    NO_COMPLETE = "NoComplete"
     UNUSED_SETTING = "UnusedSetting"
     PLAIN_CREDENTIAL = "PlainCredential"
 
@@ -55,6 +57,8 @@ def on_verifier(verifier: EffectVerifier) -> Iterator[Advice]:
             f"again. Allow at least {format_duration(SHORTEST_SAFE_WINDOW)}."
         )
         yield Advice(Risk.SHORT_ABSENCE_WINDOW, "spec.absenceIsFinalAfter", message)
+    if lacks_complete(verifier.spec):
+        yield Advice(Risk.NO_COMPLETE, "spec.http", NO_COMPLETE)
     for index, header in enumerate(verifier.spec.http.headers if verifier.spec.http else ()):
         if header.value and _CREDENTIAL.search(header.name):
             message = "anyone who can read the verifier can read this. Use valueFrom and a Secret."
