@@ -96,7 +96,7 @@ def main(folder):
                 space.start_operator()
                 for step in (settings, effects, runs):
                     step(space, provider)
-                (folder / "objects.json").write_text(space.kubectl("get", KINDS, "-ojson").stdout)
+                (folder / "objects.dump").write_text(space.kubectl("get", KINDS, "-ojson").stdout)
                 (folder / "backup.jsonl").write_text(space.kubeffect("export").stdout)
                 (folder / "provider.json").write_text(json.dumps(provider.writes, indent=1) + "\n")
                 space.kubeffect("report", "verified", f"--run-dir={folder}")

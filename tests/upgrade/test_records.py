@@ -22,7 +22,7 @@ from tests.upgrade import worker
 
 FOLDER = Path(__file__).with_name("0929746")
 KINDS = {kind.__name__: kind for kind in (EffectVerifier, EffectPolicy, Effect, EffectRun)}
-OBJECTS = json.loads((FOLDER / "objects.json").read_text())["items"]
+OBJECTS = json.loads((FOLDER / "objects.dump").read_text())["items"]
 SENT = json.loads((FOLDER / "provider.json").read_text())
 RESULTS = {record["payment"]: record for record in SENT}
 REPLAYS = {
