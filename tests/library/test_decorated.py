@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import inspect
 
 import pydantic
 import pytest
@@ -44,6 +45,31 @@ def supplying_through_a_helper(function):
     return functools.wraps(function)(lambda *args, **kwargs: connected(function, *args, **kwargs))
 
 
+def supplying_in_a_callback(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        if "db" in kwargs:
+            return function(*args, **kwargs)
+        return in_transaction(lambda db: function(db, *args, **kwargs))
+
+    return wrapper
+
+
+def supplying_to_an_inner_function(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        def call(*args):
+            return function(*args, **kwargs)
+
+        return call("connection", *args)
+
+    return wrapper
+
+
+def in_transaction(work):
+    return work("connection")
+
+
 def supplying_with_own_names(function):
     return functools.wraps(function)(lambda order, cents: function("connection", order, cents))
 
@@ -66,6 +92,17 @@ class Forwarding(Supplying):
         return self.function(*args, **kwargs)
 
 
+class Hooked:
+    """The shape of what `wrapt.decorator` makes."""
+
+    def __init__(self, hook, function):
+        self._self_wrapper = hook
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *args, **kwargs):
+        return self._self_wrapper(self.__wrapped__, None, args, kwargs)
+
+
 def logging(function):
     @functools.wraps(function)
     def wrapper(*args, **kwargs):
@@ -76,6 +113,20 @@ def logging(function):
             print("done")
 
     return wrapper
+
+
+def describing(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        print(f"{function} {function!r}", getattr(function, "__name__", ""), bound)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def forwarding_in_a_callback(function):
+    return functools.wraps(function)(lambda *a, **kw: in_transaction(lambda _: function(*a, **kw)))
 
 
 def naming_the_first(function):
@@ -107,7 +158,10 @@ def span():
         supplying_unless_given,
         supplying_by_rebinding,
         supplying_through_a_helper,
+        supplying_in_a_callback,
+        supplying_to_an_inner_function,
         supplying_with_own_names,
+        functools.partial(Hooked, lambda call, _, args, kw: call("connection", *args, **kw)),
         lambda function: logging(supplying_by_partial(function)),
         Supplying,
         lambda function: logging(supplying(function)),
@@ -167,7 +221,11 @@ def test_a_key_is_not_built_from_a_default_that_a_decorator_replaces(shop, decor
 
 @pytest.mark.parametrize(
     "decorate",
-    [logging, naming_the_first, Forwarding, span(), pydantic.validate_call, functools.cache],
+    [
+        *(logging, describing, naming_the_first, forwarding_in_a_callback, Forwarding),
+        *(span(), pydantic.validate_call, functools.cache),
+        functools.partial(Hooked, lambda call, _, args, kw: call(*args, **kw)),
+    ],
 )
 def test_a_decorator_that_only_forwards_changes_nothing(shop, decorate):
     def refund(order, cents=100):

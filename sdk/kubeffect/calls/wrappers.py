@@ -64,6 +64,12 @@ def forwarding(function: object) -> Forwarding:
 
 def _through(wrapper: object, inner: object) -> Forwarding:
     is_function = type(wrapper) is FunctionType
+    hook = None if is_function else getattr(wrapper, "_self_wrapper", None)
+    if type(hook) is FunctionType and hook.__code__.co_argcount == 4:
+        # wrapt, and the agents that copy it, call this as `hook(function, instance, args, kwargs)`.
+        function, _, args, kwargs = hook.__code__.co_varnames[:4]
+        positions, keywords = _forwards(hook.__code__, frozenset([function]), (), args, kwargs)
+        return Forwarding(ALL if positions else 0, keywords)
     body = wrapper if is_function else type(wrapper).__call__
     # Not the wrapper's `__module__`, which is a copy of the function's.
     module = body.__globals__.get("__name__") if type(body) is FunctionType else None
@@ -77,7 +83,7 @@ def _through(wrapper: object, inner: object) -> Forwarding:
     theirs = _positional_names(inner)
     shared = next((i for i, name in enumerate(own) if name not in theirs[i : i + 1]), len(own))
     callees = _names_for(inner, body, None if is_function else wrapper)
-    positions, keywords = _forwards(code, own, callees)
+    positions, keywords = _forwards(code, callees, own, *inspect.getargs(code)[1:])
     if positions:
         return Forwarding(ALL, keywords and not body.__defaults__)
     return Forwarding(shared, keywords=False, takes_own=shared < len(own))
@@ -104,18 +110,20 @@ def _names_for(inner: object, body: FunctionType, instance: object) -> frozenset
 
 
 @lru_cache(maxsize=256)
-def _forwards(code: CodeType, own: tuple[str, ...], callees: frozenset[str]) -> tuple[bool, bool]:
+def _forwards(
+    code: CodeType,
+    callees: frozenset[str],
+    own: tuple[str, ...],
+    args: str | None,
+    kwargs: str | None,
+) -> tuple[bool, bool]:
     """Whether each call is `function(own, *args, ...)`, and whether `**kwargs` alone follows."""
-    rest = iter(code.co_varnames[code.co_argcount + code.co_kwonlyargcount :])
-    args = [next(rest)] if code.co_flags & inspect.CO_VARARGS else []
-    kwargs = [next(rest)] if code.co_flags & inspect.CO_VARKEYWORDS else []
     steps = _steps(code)
-    opening = [*own, *([f"BUILD_LIST {len(own)}"] if own and args else []), *args]
-    # A mention such as `name_of(function)` is no call of it.
+    opening = [*own, *([f"BUILD_LIST {len(own)}"] if own and args else []), *filter(None, [args])]
     starts = [
-        at + 1 for at, step in enumerate(steps) if step in callees and steps[at + 1] != "CALL 1"
+        at + 1 for at, step in enumerate(steps) if step in callees and not _is_mention(steps, at)
     ]
-    if not starts or any(f"store {name}" in steps for name in args):
+    if not starts or f"store {args}" in steps:
         return False, False
     if any(steps[at : at + len(opening)] != opening for at in starts):
         return False, False
@@ -124,25 +132,41 @@ def _forwards(code: CodeType, own: tuple[str, ...], callees: frozenset[str]) -> 
         return False, False  # Such as `*args[1:]`.
     if not kwargs:
         return True, all(ending[0] in (_SPREAD, f"CALL {len(own)}") for ending in endings)
-    uses = sum(step.removeprefix("store ").partition(".")[0] in kwargs for step in steps)
-    is_spread = all(ending == [_NO_KEYWORDS, *kwargs, _SPREAD] for ending in endings)
+    uses = sum(step.removeprefix("store ").partition(".")[0] == kwargs for step in steps)
+    is_spread = all(ending == [_NO_KEYWORDS, kwargs, _SPREAD] for ending in endings)
     return True, is_spread and uses == len(starts)
 
 
+def _is_mention(steps: list[str], at: int) -> bool:
+    """Such as `name_of(function)`, `f"{function}"` and `getattr(function, ...)`."""
+    return (
+        steps[at + 1] == "CALL 1"
+        or steps[at + 1].startswith(("FORMAT_", "CONVERT_VALUE"))
+        or steps[at - 1] in ("getattr", "hasattr", "isinstance")
+    )
+
+
 def _steps(code: CodeType) -> list[str]:
-    """The instructions as words, in which a load is just its `name` or `name.attribute`."""
+    """The instructions as words, in which a load is just its `name` or `name.attribute`.
+
+    Those of its inner functions follow, since one of them may make the call.
+    """
     steps: list[str] = []
+    cells = {*code.co_cellvars, *code.co_freevars}
     for instruction in dis.get_instructions(code):
         operation, value = instruction.opname, instruction.argval
-        if operation in ("LOAD_ATTR", "LOAD_METHOD"):
+        if operation in ("LOAD_ATTR", "LOAD_METHOD") and " " not in steps[-1]:
             steps[-1] += f".{value}"
-        elif verbs := re.findall("(LOAD|STORE)_(?:FAST|DEREF|GLOBAL)", operation):
-            # From Python 3.13, one instruction may do two of these.
+        elif verbs := re.findall("(LOAD|STORE)_(FAST|DEREF|GLOBAL)", operation):
+            # From Python 3.13, one instruction may do two of these, and FAST makes a closure.
             names = value if isinstance(value, tuple) else (value,)
-            for verb, name in zip(verbs, names, strict=False):
-                steps.append(name if verb == "LOAD" else f"store {name}")
+            for (verb, scope), name in zip(verbs, names, strict=False):
+                if scope != "FAST" or name not in cells:
+                    steps.append(name if verb == "LOAD" else f"store {name}")
         elif operation == "LOAD_CONST" and isinstance(value, str):
             steps.append(_KEYWORD)
         elif operation not in _PLUMBING:
             steps.append(operation if operation == _SPREAD else f"{operation} {instruction.arg}")
+    for inner in filter(inspect.iscode, code.co_consts):
+        steps += [*(f"store {name}" for name in inner.co_varnames), *_steps(inner)]
     return steps
