@@ -71,6 +71,11 @@ class Row(Plain):
     related = property(send)
 
 
+class StoredFile:
+    __enter__ = send
+    read = property(send)
+
+
 @dataclass
 class Record:
     held: object
@@ -101,6 +106,8 @@ LAZY = [
     (send() for _ in [1]),
     sending(),
     Future(),
+    threading.Thread(target=send),
+    multiprocessing.Process(target=send),
 ]
 UNFINISHED = [
     *LAZY,
@@ -111,8 +118,6 @@ UNFINISHED = [
     Batch(),
     Query(),
     Coroutine(),
-    threading.Thread(target=send),
-    multiprocessing.Process(target=send),
     multiprocessing.pool.ApplyResult(SimpleNamespace(_cache={}), None, None),
     {Future(): "a key"},
 ]
@@ -133,6 +138,9 @@ def finished():
         sqlite3.connect(":memory:").execute("CREATE TABLE t (id)"),
         {"ResponseMetadata": {"HTTPStatusCode": 200}, "stream": Batch()},
         Row(id=1),
+        StoredFile(),
+        Plain(id="re_1", _client=Plain(listener=Future())),
+        Plain(id="re_1", poller=threading.Thread(target=send, daemon=True)),
         Plain(id="re_1", client=client, on_change=send),
     ]
 

@@ -66,11 +66,11 @@ class _Kind(Enum):
 
 
 class _Place(IntEnum):
-    """An SDK's object keeps its client, with locks and callbacks that are no part of the result."""
-
     RESULT = auto()
     ATTRIBUTE = auto()
-    BEYOND = auto()
+    """An object may keep locks and callbacks, so only `_is_work` counts here."""
+    PRIVATE = auto()
+    """Nor is an object here opened: it is an SDK's client, or an ORM's map of every table."""
 
 
 def unfinished_part(result: object) -> object | None:
@@ -130,7 +130,8 @@ def _is_receipt(value: object) -> bool:
         _has_status(value)
         or _has_status(_peek(value, "response"))
         or type(_peek(value, "rowcount")) is int
-        or any(callable(_peek(value, name)) for name in ("read", "fetchall"))
+        # The class first, since Django's files open their storage when they are asked for `read`.
+        or any(hasattr(kind, name) or callable(_peek(value, name)) for name in ("read", "fetchall"))
     )
 
 
@@ -155,6 +156,8 @@ def _is_work(value: object) -> bool:
         return is_lazy and not isinstance(value, count | cycle)
     if hasattr(type(value), "switch"):
         return _peek(value, "dead") is False  # A greenlet.
+    if hasattr(type(value), "is_alive") and _peek(value, "daemon") is False:
+        return _peek(value, "ident") is None or bool(_peek(value, "is_alive")())  # A thread.
     is_future = hasattr(type(value), "add_done_callback") and hasattr(type(value), "done")
     return is_future and not _peek(value, "done")()
 
@@ -162,14 +165,16 @@ def _is_work(value: object) -> bool:
 def _parts(value: Any, kind: _Kind, place: _Place) -> Iterable[tuple[object, _Place]]:
     if kind is _Kind.CONTAINER:
         if isinstance(value, dict) and dict.__contains__(value, "ResponseMetadata"):
-            place = _Place.BEYOND  # A reply from AWS, whose streams only read it.
+            place = _Place.PRIVATE  # A reply from AWS, whose streams only read it.
         return ((item, place) for item in _items(value))
-    if place is _Place.RESULT:
-        return (
-            (member, place if kind is _Kind.RECORD and name[:1] != "_" else _Place.ATTRIBUTE)
-            for name, member in _attributes(value)
-        )
-    return ((member, _Place.BEYOND) for name, member in _attributes(value) if name[:1] != "_")
+    if place is _Place.PRIVATE:  # `contextmanager` keeps its generator under this name.
+        return ((member, place) for name, member in _attributes(value) if name == "gen")
+    public = place if kind is _Kind.RECORD else _Place.ATTRIBUTE
+    return (
+        (member, _Place.PRIVATE if name[:1] == "_" else public)
+        for name, member in _attributes(value)
+        if place is _Place.RESULT or name[:1] != "_"
+    )
 
 
 def _items(container: Any) -> list[object]:
