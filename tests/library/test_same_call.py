@@ -123,9 +123,10 @@ class Posting:
         (Posting, Posting(Credit(5)), Posting(Debit(5))),
         (Paid | Owed, Paid(5), Owed(5)),
         (Buy | Sell, Buy.ALL, Sell.ALL),
+        (Credit, Credit(5), Debit(5)),
     ],
 )
-def test_the_class_counts_where_the_annotation_leaves_a_choice(releases, annotation, first, other):
+def test_the_class_counts_unless_the_annotation_names_it_alone(releases, annotation, first, other):
     post = releases.taking(annotation)
     assert releases.call(post, first) == releases.call(post, first)
     releases.is_refused(post, other)

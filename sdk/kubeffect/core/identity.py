@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from kubeffect.api.base import Json
 from kubeffect.api.effect import MAX_ARGUMENT_PATH_LENGTH, MAX_ARGUMENT_PATHS, FullArguments
 from kubeffect.core.arguments import SCALARS, canonical, digest, digest_of_members
-from kubeffect.core.declarations import fields_of
+from kubeffect.core.declarations import UNDECLARED, fields_of
 from kubeffect.core.full_values import CLASS, Fields
 
 EVERYTHING = ("*",)
@@ -154,8 +154,10 @@ def _is_another_class(values: Fields, stored: Tree) -> bool:
     """Whether a class that counts now tells this call from one where no class counted."""
     if values.kind is object or values.place.is_union:
         return True
+    if values.place.annotation is UNDECLARED.annotation:
+        return False  # A release has taken the annotation off.
     is_subclass = not all(map(values.place.counts_class, values.kind.__mro__))
-    return is_subclass and _base(values.kind, stored) is values.kind
+    return not is_subclass or _base(values.kind, stored) is values.kind
 
 
 def _base(kind: type, stored: Tree) -> type:
