@@ -131,6 +131,23 @@ def test_a_signal_while_the_result_is_encoded_reaches_the_caller_and_loses_nothi
     assert (either.refund()["id"], either.sent) == ("re_1", 1)
 
 
+def test_a_signal_during_a_hook_reaches_the_caller(shop):
+    def refund():
+        shop.provider.send(shop.key)
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        shop.ledger.call(shop.action, refund, key=shop.key)
+    with raising_on_signal(SoftTimeLimit):
+        shop.ledger.call(
+            shop.action,
+            refund,
+            key=shop.key,
+            reconcile=lambda _: os.kill(os.getpid(), signal.SIGUSR1),
+        )
+    assert (shop.status["state"], shop.sent) == ("AMBIGUOUS", 1)
+
+
 def test_a_renewals_late_reply_does_not_bring_back_a_claim_that_has_ended(shop):
     def hold_back(request):
         if request.method == "PUT" and not renewed.is_set():

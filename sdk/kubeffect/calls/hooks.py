@@ -10,6 +10,7 @@ from typing import Any
 
 from kubeffect.api.effect import MAX_HOOK_LENGTH
 from kubeffect.api.observation import Binding, Observation
+from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core.arguments import printable
 from kubeffect.core.judge import Found, hook_raised, judge_found
 from kubeffect.errors import InvalidCall
@@ -49,7 +50,7 @@ def ask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
                 found.close()
             return judge_found(found, binding.attempt_id, dump)
         except Exception as error:
-            return hook_raised(binding.attempt_id, error)
+            return _raised(binding, error)
 
 
 async def aask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
@@ -65,7 +66,13 @@ async def aask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
                 return answer
             return judge_found(await answer, binding.attempt_id, dump)
         except Exception as error:
-            return hook_raised(binding.attempt_id, error)
+            return _raised(binding, error)
+
+
+def _raised(binding: Binding, error: Exception) -> Observation:
+    if is_from_signal_handler(error):
+        raise error
+    return hook_raised(binding.attempt_id, error)
 
 
 def refuse_inside_a_hook() -> None:
