@@ -21,4 +21,8 @@ def refund(request_id: str, payment: str, amount: int) -> str:
     transport = Transport(idempotency_header="Idempotency-Key")
     with httpx.Client(base_url=os.environ["PAYMENTS_URL"], transport=transport) as client:
         reply = client.post("/refunds", json={"payment": payment, "amount": amount}, timeout=120)
-    return reply.raise_for_status().json()["id"]
+    refund = reply.raise_for_status().json()
+    # A provider may answer 2xx for a refund that is queued or has failed. This leaves a doubt.
+    if reply.status_code == 202 or refund.get("status", "succeeded") != "succeeded":
+        raise RuntimeError(f"The refund {refund['id']} has not succeeded.")
+    return refund["id"]

@@ -48,3 +48,15 @@ def test_the_stripe_example_commits_no_refund_that_has_not_succeeded(call, serve
     with kubeffect.use(call.ledger), pytest.raises(RuntimeError, match=status):
         exec(example.replace("req_4", call.key), names)
     assert (call.ledger.get(f"refund:{call.key}").state, len(server.seen)) == ("AMBIGUOUS", 1)
+
+
+@pytest.mark.parametrize(("code", "fields"), [(202, {}), (200, {"status": "failed"})])
+def test_the_recipes_commit_no_refund_that_has_not_succeeded(
+    call, server, monkeypatch, code, fields
+):
+    monkeypatch.setenv("PAYMENTS_URL", server.url)
+    server.replies += [answer(code, {"id": "re_1", **fields})]
+    exec(read("examples/recipes/refunds.py"), names := {})
+    with kubeffect.use(call.ledger), pytest.raises(RuntimeError, match="not succeeded"):
+        names["refund"](call.key, "pay_1", 500)
+    assert (call.ledger.get(f"refund:{call.key}").state, len(server.seen)) == ("AMBIGUOUS", 1)
