@@ -87,6 +87,7 @@ IF_ANY = "has(record.payment) && record.payment == args.payment_id"
         ("CSV", "Payment,amount\ntxn_1,5000\n", "not a header with the column payment"),
         ("CSV", 'payment,amount,memo\ntxn_0,1,"\ntxn_1,5000,"\n', "quote on line 2 runs on"),
         ("CSV", 'memo,payment,amount\n"a,x,1\nb,txn_1,5000\n27",y,1\n', "quote on line 2"),
+        ("CSV", 'payment,memo,amount\ntxn_1,",1\ntxn_2,",5000\n', "quote on line 2 runs on"),
         ("CSV", 'payment,amount,"memo\ntxn_1,5000,x"\n', "quote on line 1"),
         ("CSV", "payment,amount\ntxn_0,1\namount,payment\n5000,txn_1\n", "line 3 is a second"),
         ("CSV", "payment,amount\n\ufeffAmount,Payment\n5000,txn_1\n", "line 2 is a second"),
@@ -112,8 +113,10 @@ def test_a_file_that_is_not_what_it_seems_is_unknown(volume, form, content, why)
     [
         ("payment,amount\n", {}, "absent"),
         ('payment,amount,memo\ntxn_0,1,"Dear Ann,\nthanks"\n', {}, "absent"),
+        ('payment,amount,memo\ntxn_1,5000,"Ann,\nRoad, Town, Land"\n', {}, "present"),
         ("payment,amount\ntxn_0,1\npayment,amount\ntxn_1,5000\n", {}, "present"),
         ("Ref no.,amount\n", {"select": "record['Ref no.'] == key"}, "absent"),
+        ("payment,amount,refund:req_1\n", {"select": "record.payment == key"}, "unknown"),
         ("Ref,amount\n", {"select": "record['Ref no.'] == key"}, "unknown"),
         ("id\n", {"records": "body.map(r, {'payment': r.id, 'amount': 1})"}, "absent"),
         ("Wait\n", {"records": "body.map(r, {'payment': r.id, 'amount': 1})"}, "unknown"),
@@ -124,3 +127,10 @@ def test_a_header_is_known_by_the_columns_that_are_used(volume, content, fields,
     (volume / "refunds").write_text(content)
 
     assert seen(file_spec(form="CSV", **BY_PAYMENT | fields)).startswith(expected)
+
+
+def test_rows_reach_cel_one_at_a_time(volume):
+    beyond_cel = {"key": "other", "serial": 10**30}
+    (volume / "refunds").write_text(json.dumps([beyond_cel, refund()]))
+
+    assert seen(file_spec(form="JSON")).startswith("present")

@@ -29,7 +29,9 @@ def pages(source: FileSource, binding: Binding) -> Iterator[Page]:
     text = _decode(data)
     table = read_table(text, source.delimiter) if source.format == "CSV" else None
     body = table.rows if table else _parse(text, source)
-    records = program.evaluate({**binding.variables(), "body": body})
+    # CEL copies what it is given several times over, which a large file has no memory for.
+    is_all = source.records == "body"
+    records = body if is_all else program.evaluate({**binding.variables(), "body": body})
     if not isinstance(records, list):
         raise program.error("must give a list")
     doubt = table.doubt(_columns_used(source)) if table else _other_content(text, records, source)

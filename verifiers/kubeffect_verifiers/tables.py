@@ -36,7 +36,7 @@ def read_table(text: str, delimiter: str) -> Table:
             row = [cell.strip() for cell in cells]
             if not any(row):
                 continue
-            if _swallows_a_row(own_lines, delimiter, len(row)):
+            if swallows := _swallows_a_row(own_lines, delimiter, len(row)):
                 table.oddity = table.oddity or (
                     f"a quote on line {number} runs on to line {start}, over what may be other rows"
                 )
@@ -45,6 +45,8 @@ def read_table(text: str, delimiter: str) -> Table:
                 continue
             if len(row) != len(table.columns):
                 raise ReadError(f"line {start} does not have {len(table.columns)} columns")
+            if swallows and any("\n" in cell or "\r" in cell for cell in cells[:-1]):
+                continue  # The cells after that one may be another row's, and must confirm nothing.
             if 2 * len(titles.intersection(map(fold, row))) > len(titles):
                 if row != table.columns and sorted(row) == sorted(table.columns):
                     raise ReadError(f"line {number} is a second header, in another order")
