@@ -209,7 +209,8 @@ def test_a_binding_stands_for_a_first_attempt(try_out, provider, tmp_path, carri
 
 @pytest.fixture
 def api():
-    api = Provider([page({"id": "re_1", "amount": 4200}, has_more=False)])
+    ours = {"id": "re_1", "key": KEY, "amount": 4200}
+    api = Provider([page(ours | {"id": "re_0", "key": "another"}, ours, has_more=False)])
     yield api
     api.stop()
 

@@ -86,6 +86,7 @@ def ranged(content_range, **body):
         ([ranged("*/0")], "absent"),
         ([ranged("items 0-1/2")], "absent"),
         ([ranged("0-1/4", next="/2"), ranged("2-3/4")], "absent"),
+        ([ranged("2-3/6", next="/2"), ranged("4-5/6")], "unknown"),
         ([ranged("0-1/5", next="/2"), ranged("2-3/5")], "unknown"),
     ],
 )
@@ -117,6 +118,8 @@ def observed(select, *records, **binding):
         ("record.contains(args.id)", "for INV 7 A, thanks"),
         ("record.indexOf(args.id) >= 0", "for inv7a"),
         ("record.matches('^' + args.id + '$')", "inv7a"),
+        (r"record.matches('(?i)\\b' + args.id + '\\b')", "for inv 7a, thanks"),
+        ("record.matches('^.*' + args.id + '.*$')", "refinv7a1"),
         ("record.a.matches('^(x|y)$') && record.b == args.id", {"a": "y", "b": "inv7a"}),
         ("record.a == args.id && record.missing", {"a": "inv7a"}),
     ],
@@ -124,6 +127,13 @@ def observed(select, *records, **binding):
 def test_a_record_that_select_misses_only_by_its_spelling_is_unknown(select, stored):
     assert observed(select, stored, arguments={"id": "INV-7/a"}) == "unknown"
     assert observed(select, stored, arguments={"id": "INV-8/a"}) == "absent"
+
+
+@pytest.mark.parametrize("pattern", ["'^' + args.id + '$'", r"'\\b' + args.id + '\\b'"])
+def test_a_pattern_for_a_whole_id_does_not_resemble_a_longer_one(pattern):
+    select = f"record.matches({pattern})"
+
+    assert observed(select, "7-10", "17-1", arguments={"id": "7-1"}) == "absent"
 
 
 @pytest.mark.parametrize(
@@ -154,12 +164,27 @@ def test_no_respelling_of_a_key_reads_as_absent_and_every_other_key_does():
         assert observed("record == key", f"x{respelled}", key=f"y{key}") == "absent"
 
 
-def test_records_that_filters_by_the_key_hides_no_lookalike(serve):
-    records = "body.data.filter(r, r.key == idempotencyKey)"
-    provider = serve(page(refund(key="IDEM-1")), page(refund(key="idem-2")))
-    spec = http_spec(provider.url, records=records, select=None)
+@pytest.mark.parametrize(
+    "records",
+    [
+        "body.data.filter(r, r.key == idempotencyKey)",
+        "idempotencyKey in body.by_key ? [body.by_key[idempotencyKey]] : []",
+    ],
+)
+def test_records_that_filters_by_the_key_hides_no_lookalike(serve, records):
+    pages = (page(refund(key=k), by_key={k: refund()}, no="no_1") for k in ("IDEM-1", "idem-2"))
+    provider = serve(*pages, json_reply({"no": "no_1"}, 404))
+    fields = {"records": records, "select": None, "absentStatuses": [404], "finalityRef": "body.no"}
+    spec = http_spec(provider.url, **fields)
 
-    assert [run_here(spec)["observed"] for _ in range(2)] == ["unknown", "absent"]
+    assert [run_here(spec)["observed"] for _ in range(3)] == ["unknown", "absent", "absent"]
+
+
+@pytest.mark.parametrize("ours", ["attemptId", "idempotencyKey"])
+def test_a_refusal_is_not_for_an_attempt_merely_because_that_attempt_asks(serve, ours):
+    spec = http_spec(serve(page(no="no_1")).url, finalityRef="body.no", finalityFor=ours)
+
+    assert seen(run_here(spec)).startswith("unknown: finalityFor must read from body")
 
 
 def test_the_record_that_gives_a_refusal_is_no_resemblance(serve):

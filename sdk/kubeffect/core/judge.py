@@ -20,7 +20,7 @@ from kubeffect.api.observation import (
 from kubeffect.api.verifier import Criteria
 from kubeffect.core.cel.program import CelError
 from kubeffect.core.verifiers.expressions import optional_expression
-from kubeffect.core.verifiers.resemblance import Resemblance
+from kubeffect.core.verifiers.resemblance import ENOUGH_LOOKALIKES, Resemblance
 
 R = TypeVar("R")
 
@@ -183,15 +183,12 @@ class _Doubts:
         self.unproved: str | None = None
         self.partial: str | None = None
         self.lookalikes: list[JsonValue] = []
-        self.all_on_first_page = True
 
-    def add(self, page: Page, resemblance: Resemblance | None, *, is_first: bool) -> None:
+    def add(self, page: Page, resemblance: Resemblance | None) -> None:
         self.unproved = self.unproved or page.unproved
         self.partial = self.partial or page.partial
-        if resemblance and self.all_on_first_page:
-            found = resemblance.lookalikes(page.records, page.body, page.text)
-            self.lookalikes += found
-            self.all_on_first_page = is_first or not found
+        if resemblance and len(self.lookalikes) < ENOUGH_LOOKALIKES:
+            self.lookalikes += resemblance.lookalikes(page.records, page.body, page.text)
 
 
 @dataclass(frozen=True)
@@ -231,7 +228,7 @@ class _Judge:
                     counts["matching"] += _holds("match", self.match, page, record)
                 digest.update(self.as_text(record).encode() if self.as_text else b"")
             if first_selected is None:
-                doubts.add(page, self.resemblance, is_first=page is first_page)
+                doubts.add(page, self.resemblance)
         if first_page is None:
             raise ReadError("nothing was read")
 
@@ -253,7 +250,7 @@ class _Judge:
         """Absent only if the read was whole, and nothing in it resembles the call."""
         refusal = self._finality(first_page)
         lookalikes = doubts.lookalikes
-        if refusal and self.resemblance and len(lookalikes) == 1 and doubts.all_on_first_page:
+        if refusal and self.resemblance and len(lookalikes) == 1:
             gives_it = self.resemblance.gives(
                 refusal["finality_ref"], lookalikes[0], first_page.body
             )

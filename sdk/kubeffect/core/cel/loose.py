@@ -10,11 +10,19 @@ from urllib.parse import unquote
 from kubeffect.core.cel.values import COMPARISONS
 
 _NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+# Letters in a pattern that stand for no text, as in `\b`, `\s*` and `(?i)`.
+_PATTERN_SYNTAX = re.compile(r"\\[A-Za-z]|\(\?[A-Za-z]+[:)]")
 
 
 def fold(text: str) -> str:
     """Its letters and digits, in lower case and without accents. `%3A` is punctuation too."""
-    return _NOT_LETTER_OR_DIGIT.sub("", unicodedata.normalize("NFKD", unquote(text)).casefold())
+    if text.isascii() and text.isalnum():
+        return text.lower()
+    return _NOT_LETTER_OR_DIGIT.sub("", _plain(text))
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKD", unquote(text)).casefold()
 
 
 def _folded(value: Any) -> Any:
@@ -36,13 +44,22 @@ def _search(method: Callable[[str, str], Any], text: str, part: str, *_offset: i
     return method(fold(text), fold(part)) if fold(part) else method(text, part)
 
 
+def _matches(text: str, pattern: str) -> bool:
+    """Asked beside the real one. It takes the pattern for plain text, as one made from a key is."""
+    if not (letters := fold(_PATTERN_SYNTAX.sub("", pattern))):
+        return False
+    # So that `^INV-7$` does not find INV-70.
+    is_word = ("$" in pattern or r"\b" in pattern) and ".*" not in pattern
+    spaced = r"[\W_]*".join(letters)
+    return bool(re.search(rf"(?<![^\W_]){spaced}(?![^\W_])" if is_word else spaced, _plain(text)))
+
+
 LOOSE_TESTS: dict[str, Callable[..., bool]] = {
     **{operator: partial(_compare, operator) for operator in ("_==_", "_!=_", "@in")},
     "startsWith": partial(_search, str.startswith),
     "endsWith": partial(_search, str.endswith),
     "contains": partial(_search, str.__contains__),
-    # Asked beside the real one. It takes the pattern for plain text, as one made from a key is.
-    "matches": partial(_search, str.__contains__),
+    "matches": _matches,
 }
 LOOSE_POSITIONS: dict[str, Callable[..., int]] = {
     "indexOf": partial(_search, str.find),

@@ -16,7 +16,13 @@ VARIABLES = {
 
 
 def expression(field: str, source: str, *, loose: bool = False) -> Program:
-    return Program(field, source, VARIABLES[field], loose=loose)
+    program = Program(field, source, VARIABLES[field], loose=loose)
+    if field == "finalityFor" and program.used and "body" not in program.used:
+        raise program.error(
+            "must read from body what the refusal itself carries. As it is, an earlier attempt's "
+            "refusal would count for each later attempt"
+        )
+    return program
 
 
 def optional_expression(field: str, source: str | None, *, loose: bool = False) -> Program | None:

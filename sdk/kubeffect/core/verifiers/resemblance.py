@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from urllib.parse import unquote
 
@@ -18,16 +17,20 @@ _IDENTIFIERS = ("key", "idempotencyKey", "attemptId")
 _DISTINCTIVE_LENGTH = 24
 _LETTER_OR_DIGIT = r"[^\W_]"
 # One may be the provider's refusal. With a second, it no longer matters how many there are.
-_ENOUGH = 2
+ENOUGH_LOOKALIKES = 2
+# Two characters, so that no word is found across them.
+_BETWEEN_TEXTS = "\0\0"
 
 
 class Resemblance:
     def __init__(self, criteria: Criteria, binding: Binding) -> None:
         self._variables = binding.variables()
         self._select = optional_expression("select", criteria.select, loose=True)
-        records = optional_expression("records", getattr(criteria, "records", None), loose=True)
+        source = getattr(criteria, "records", None)
+        records = optional_expression("records", source)
         # One that reads the attempt does some of the selecting.
         self._records = records if records and records.used & set(OF_ATTEMPT) else None
+        self._loose_records = self._records and optional_expression("records", source, loose=True)
         self._finality_ref = optional_expression("finalityRef", criteria.finality_ref)
         read = {name for each in (self._select, self._records) if each for name in each.used}
         words = [self._variables[name] for name in _IDENTIFIERS if name in read]
@@ -37,12 +40,22 @@ class Resemblance:
         self, records: Sequence[JsonValue], body: JsonValue, text: str | None
     ) -> list[JsonValue]:
         """The first few, on a page where nothing was selected. `text` is that of a whole file."""
-        candidates = self._candidates(records, body)
-        alike = (r for r in candidates if self._would_select(r, body) or self._is_named_in(r))
-        found = list(islice(alike, _ENOUGH))
-        if text is None or not self._words or len(found) == _ENOUGH:
+        try:
+            candidates = self._candidates(records, body)
+        except CelError as error:  # As in `_would_select`.
+            return [f"with spelling ignored, {error}"]
+        is_named = self._is_named_in(list(candidates))  # One search spares one for each record.
+        alike = (
+            record
+            for record in candidates
+            if self._would_select(record, body) or (is_named and self._is_named_in(record))
+        )
+        found = list(islice(alike, ENOUGH_LOOKALIKES))
+        if text is None or len(found) == ENOUGH_LOOKALIKES:
             return found
-        found += islice(self._mentions(_without(body, found[0]) if found else body), _ENOUGH)
+        if candidates is not body:
+            rest = _without(body, found[0]) if found else body
+            found += islice(self._mentions(rest), ENOUGH_LOOKALIKES)
         return found or ([text] if self._is_named_in(text) else [])
 
     def gives(self, reference: str, lookalike: JsonValue, body: JsonValue) -> bool:
@@ -55,11 +68,16 @@ class Resemblance:
             return True
 
     def _candidates(self, records: Sequence[JsonValue], body: JsonValue) -> Sequence[JsonValue]:
-        with suppress(CelError):  # The body of a "not found" holds no list.
-            more = self._records and self._records.evaluate({**self._variables, "body": body})
-            if isinstance(more, list) and len(more) > len(records):
-                return more
-        return records
+        """With those that `records` would give too, if spelling were ignored."""
+        if self._records is None or self._loose_records is None:
+            return records
+        variables = {**self._variables, "body": body}
+        try:
+            self._records.evaluate(variables)
+        except CelError:
+            return records  # The body of a "not found" holds no list.
+        more = self._loose_records.evaluate(variables)
+        return more if isinstance(more, list) and len(more) > len(records) else records
 
     def _would_select(self, record: JsonValue, body: JsonValue) -> bool:
         variables = {**self._variables, "body": body, "record": record}
@@ -69,7 +87,10 @@ class Resemblance:
             return True  # It got past a comparison that had stopped the strict one.
 
     def _is_named_in(self, value: JsonValue) -> bool:
-        return any(word.search(text) for word in self._words for text in _texts(value))
+        if not self._words:
+            return False
+        text = _BETWEEN_TEXTS.join(_texts(value))
+        return any(word.search(each) for each in {text, unquote(text)} for word in self._words)
 
     def _mentions(self, value: JsonValue) -> Iterator[JsonValue]:
         """The items of lists, and the members outside of any list, that name the call."""
@@ -90,14 +111,20 @@ def _as_a_word(word: str) -> re.Pattern[str]:
     return re.compile(f"{before}(?:{pattern}){after}", re.IGNORECASE)
 
 
-def _texts(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif isinstance(value, str):
-        yield from {value, unquote(value)}
-    elif type(value) in (int, float):
-        yield str(value)
+def _texts(value: JsonValue) -> set[str]:
+    texts, waiting = set[str](), [value]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, str):
+            texts.add(part)
+        elif isinstance(part, dict):
+            texts.update(part)
+            waiting += part.values()
+        elif isinstance(part, list):
+            waiting += part
+        elif type(part) in (int, float):
+            texts.add(str(part))
+    return texts
 
 
 def _without(body: JsonValue, part: JsonValue) -> JsonValue:
