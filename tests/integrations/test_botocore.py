@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import urllib3
 from botocore.exceptions import BotoCoreError, ClientError, EndpointConnectionError
 
 from kubeffect import AmbiguousEffect
@@ -65,6 +66,19 @@ def test_a_refused_connection_fails_only_on_the_authors_word(call, dead):
     assert isinstance(call.fails(invoking(aws(dead))), EndpointConnectionError)
     call.options = {}
     assert "integrated_only=True" in call.doubts(invoking(aws(dead)), ERRORS).__notes__[0]
+
+
+def test_a_streamed_body_whose_source_is_refused_is_a_doubt(call, server, dead):
+    def body():
+        yield b"{"
+        urllib3.request("GET", dead, retries=False)
+
+    client = aws(server.url)
+    client.meta.events.register(
+        "before-send", lambda request, **_: setattr(request, "body", body())
+    )
+    call.doubts(invoking(client), EndpointConnectionError)
+    assert len(eventually(lambda: server.seen)) == 1
 
 
 def test_a_time_out_while_connecting_fails(call):

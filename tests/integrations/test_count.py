@@ -175,6 +175,23 @@ def test_the_authors_word_covers_neither_an_outer_nor_an_inner_executor(call, de
     assert states == ["AMBIGUOUS", "FAILED"]
 
 
+def test_a_refusal_that_one_executor_kept_does_not_fail_another(call, dead):
+    def keep():
+        with pytest.raises(NotExecuted) as raised:
+            with_httpx(dead)
+        kept.append(raised.value)
+
+    def raise_it():
+        raise kept[0]
+
+    kept = []
+    call(keep)
+    call.key, call.options = f"{call.key}-other", {}
+    with pytest.raises(NotExecuted):
+        call(raise_it)
+    assert call.status["state"] == "AMBIGUOUS"
+
+
 def test_a_refusal_after_a_forked_childs_send_is_a_doubt(call, server, dead):
     def executor():
         child = multiprocessing.get_context("fork").Process(target=with_requests, args=[server.url])
