@@ -17,7 +17,10 @@ from types import CodeType, FunctionType
 ALL = sys.maxsize
 
 # Their wrappers forward by way of other code.
-_FORWARDING_PACKAGES = frozenset({"backoff", "functools", "kubeffect", "pydantic", "tenacity"})
+_FORWARDING_PACKAGES = frozenset(
+    {"backoff", "circuitbreaker", "ddtrace", "functools", "kubeffect", "pybreaker", "pydantic"}
+    | {"retrying", "stamina", "tenacity"}
+)
 # Instructions that add no argument, and that differ among versions of Python.
 _PLUMBING = frozenset(
     {"CALL_INTRINSIC_1", "DICT_MERGE", "EXTENDED_ARG", "LIST_EXTEND", "LIST_TO_TUPLE"}
