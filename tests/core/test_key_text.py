@@ -27,6 +27,7 @@ from kubeffect.core.key_text import objection
             "42\u200d",
             "42\xa0",
         ),
+        *("$.detail.id", "$$.Execution.Id", "[[ .day ]]", "NULL", "%Y%m%d"),
         *("42 ", "\u202a42", "caf\ufffd"),
     ],
 )
@@ -39,6 +40,7 @@ def test_text_that_nobody_meant_is_refused_alone_and_in_a_key(text):
     "text",
     [
         *("invoice:1042", "tip:$5", "50%", "100%-off:5%", "Ke$ha", "a b", "arn:aws:s3:::bucket"),
+        *("sale:50%Yearly", "0042_email_not_null", "US$.50"),
         *("2027-01-04T09:00:00+00:00", "<a1.b@example.com>", "copy (2)", "nullable", "Null"),
         *('{"order":{"id":5}}', "注文:山田\u3000太郎", "می\u200cشود", "👩\u200d💻"),
     ],

@@ -31,6 +31,23 @@ def test_an_accepted_form_may_still_say_no(content, expected):
 
 
 @pytest.mark.parametrize(
+    ("field", "value", "expected"),
+    [
+        ({"enum": ["Yes, refund it", "No, keep it"]}, "No, keep it", False),
+        ({"enum": ["Yes, refund it", "No, keep it"]}, "Yes, refund it", True),
+        ({"enum": ["Send", "Don't send"]}, "Don't send", False),
+        ({"oneOf": [{"const": "keep", "title": "No thanks"}]}, "keep", False),
+        ({"enum": ["normal", "express"]}, "normal", True),
+        ({"type": "string"}, "No longer needed", True),
+    ],
+)
+def test_a_choice_says_no_by_its_first_word(field, value, expected):
+    question = {"params": {"requestedSchema": {"properties": {"it": field}}}}
+
+    assert is_yes(question, {"action": "accept", "content": {"it": value}}) is expected
+
+
+@pytest.mark.parametrize(
     ("schema", "wrap"),
     [
         ({"anyOf": [{"type": "null"}, {"format": "uuid4"}]}, lambda text: text),

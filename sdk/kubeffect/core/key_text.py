@@ -19,11 +19,13 @@ _TEMPLATES = {
             r"<<\s*[a-z]+\.|\(\(\s*[A-Za-z_][-\w.:/]*\s*\)\)",  # CircleCI, Concourse
             r"\{\s*(?:[A-Za-z_][\w.]*\s*)?\}|%\(\w+\)[sd]",  # Python, xargs
             r"<[a-z]+(?:\.[-a-z]+)+>",  # EventBridge
-            r"%[A-Za-z_][\w.]{2,}%(?![0-9A-Fa-f]{2})|%Y",  # cmd, TeamCity, strftime
+            r"(?<![^\W_])\$\.[A-Za-z_]",  # Step Functions
+            r"\[\[\s*\.\w",  # Go, with the brackets that Nomad Pack uses
+            r"%[A-Za-z_][\w.]{2,}%(?![0-9A-Fa-f]{2})|%Y(?![a-z])",  # cmd, TeamCity, strftime
         ]
     ),
     "a word that stands for a missing value": (
-        r"<no value>|<nil>|\[object Object\]|(?:^|:)(?:null|None|undefined)(?::|$)"
+        r"<no value>|<nil>|\[object Object\]|(?:^|:)(?:null|NULL|None|undefined)(?::|$)"
     ),
 }
 _ADVICE = "Every call would get the same key. Have the scheduler or the shell fill it in."

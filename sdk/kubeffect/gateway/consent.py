@@ -15,6 +15,7 @@ from kubeffect.gateway.messages import CANCELLED
 _ELICIT = "elicitation/create"
 _CONFIRMS = re.compile("confirm|approv|accept|agree|consent|proceed|continue|sure", re.I)
 _NO = re.compile(r"no?|false|abort|cancel(l?ed)?|declined?|deny|denied|reject(ed)?|stop", re.I)
+_STARTS_WITH_NO = re.compile(rf"\W*(?:{_NO.pattern}|do not|don.t|not now)(?![^\W_])", re.I)
 
 
 def is_yes(question: Json, answer: object) -> bool:
@@ -27,11 +28,21 @@ def is_yes(question: Json, answer: object) -> bool:
         for name, field in fields.items()
         if isinstance(field, dict) and field.get("type") == "boolean"
     } | _members(answer, "content")
-    if any(isinstance(value, str) and _NO.fullmatch(value.strip()) for value in values.values()):
+    if any(_says_no(_members(fields, name), value) for name, value in values.items()):
         return False
     unticked = [name for name, value in values.items() if value is False]
     has_a_tick = any(value is True for value in values.values())
     return not unticked or (has_a_tick and not any(map(_CONFIRMS.search, unticked)))
+
+
+def _says_no(field: Json, value: object) -> bool:
+    """A choice may be "No, keep it". Free text that starts so is a reason or a note."""
+    if not isinstance(value, str):
+        return False
+    if not isinstance(choices := field.get("oneOf", field.get("enum")), list):
+        return bool(_NO.fullmatch(value.strip()))
+    titles = (c.get("title") for c in choices if isinstance(c, dict) and c.get("const") == value)
+    return any(_STARTS_WITH_NO.match(str(text)) for text in (value, *titles))
 
 
 class Consent:

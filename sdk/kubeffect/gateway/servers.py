@@ -59,9 +59,8 @@ def _children_with_sessions() -> set[int]:
     for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
         with suppress(OSError):
             if os.getsid(pid) == pid:
-                os.waitid(
-                    os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
-                )  # Only if it is ours.
+                # This raises unless the process is our child.
+                os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
                 found.add(pid)
     return found
 
