@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 from mcp import MCPError
 
-from kubeffect import PolicyDenied
+from kubeffect import ApprovalRequired, PolicyDenied
 from kubeffect.core.keys import effect_name
 from tests.gateway import rig
 from tests.gateway.rig import OUTCOME, outcome, payment
@@ -25,7 +25,9 @@ def agent(served, bank):
     ]
     served.policy("refunds", **terms, actions=["shop.refund"], rules=rules)
     served.policy(record=["payment"])
-    served.policy("dated", actions=["shop.dated"], key="refund:{order}", record=["order"])
+    far = [{"when": "args.slot.at > '2099'", "decision": "RequireApproval"}, {"decision": "Allow"}]
+    dated = {"actions": ["shop.dated"], "key": "refund:{order}", "record": ["order", "slot"]}
+    served.policy("dated", **dated, rules=far)
     always = {"verifier": "refunds", "when": "Always", "schedule": ["1s"]}
     served.policy("checked", **terms | {"actions": ["shop.checked"], "verification": always})
     access = {"environment": ["PROVIDER"]}
@@ -188,7 +190,7 @@ def test_a_retry_that_respells_an_id_or_a_time_is_the_same_call(agent, served, b
     sent = [write["amount"] for write in bank.writes if write["payment"] == str(done)]
     assert (sent, bank.count(str(doubtful))) == (["2027-01-04T10:00:00+01:00"], 1)
     recorded = served.effect(f"refund:{done}")["spec"]["attempt"]["arguments"]
-    assert recorded == {"order": str(done).upper()}
+    assert recorded == {"order": str(done).upper(), "slot": {"at": "2027-01-04T10:00:00+01:00"}}
 
 
 @pytest.mark.parametrize("spell", [str.upper, str.lower])
@@ -198,6 +200,20 @@ def test_a_record_under_the_spelling_as_sent_still_counts(agent, served, bank, s
     served.ledger().call("shop.dated", lambda **_: None, key=f"refund:{order}", kwargs=arguments)
 
     assert (dated(agent, order, at), bank.count(order.lower())) == ("done", 0)
+
+
+def test_a_denial_under_the_spelling_as_sent_still_holds(agent, served, bank):
+    order = str(uuid.uuid4()).upper()
+    key, arguments = f"refund:{order}", {"order": order, "slot": {"at": "2099-01-04T09:00:00Z"}}
+    with pytest.raises(ApprovalRequired):
+        served.ledger().call("shop.dated", lambda **_: None, key=key, kwargs=arguments)
+    served.kubeffect("deny", key, "--attempt=1", "--reason=No", role="approver")
+
+    result = agent.call("dated_refund", arguments)
+
+    assert outcome(result) == ("needs_review", "DeniedByApprover")
+    assert outcome(agent.call("kubeffect_status", {"effect": key})) == ("needs_review", "Denied")
+    assert bank.count(order.lower()) == 0
 
 
 def test_only_named_tools_are_listed_or_called_even_if_they_appear_later(agent, bank):

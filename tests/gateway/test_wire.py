@@ -195,6 +195,15 @@ def test_an_id_is_not_respelled_by_guess_for_a_tool_that_is_not_listed(wire):
     assert (outcome(wire.call(call)), wire.seen()) == (("did_not_run", "ToolNotListed"), [])
 
 
+def test_a_claim_names_the_servers_process_beside_the_gateways(wire, shop):
+    key = payment()
+    wire.call(refund(key, DONE))
+
+    worker = shop.effect(key)["spec"]["attempt"]["worker"]
+    assert worker["pid"] == wire.process.pid
+    assert {worker["command"]["pid"]} == children_of(wire.process.pid)
+
+
 @pytest.mark.slow
 def test_a_killed_gateway_is_not_gone_while_its_server_lives(space):
     def is_gone():
