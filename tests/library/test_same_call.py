@@ -12,6 +12,7 @@ from multidict import MultiDict
 from pydantic import BaseModel, ConfigDict
 from starlette.datastructures import QueryParams
 
+import kubeffect
 from kubeffect import ApprovalRequired, ArgumentsMismatch, PolicyDenied
 from tests.approvals.office import Office
 
@@ -75,6 +76,13 @@ def test_a_value_that_a_lambda_holds_as_a_default_counts(releases):
 
     assert releases.call(charge(10)) == releases.call(charge(10))
     releases.is_refused(charge(99))
+
+
+def test_a_lambdas_default_that_cannot_be_digested_is_refused_until_it_is_ignored(releases):
+    money = object()
+    with pytest.raises(kubeffect.InvalidCall, match="ignore"):
+        releases.call(lambda amount=money: releases.send(1))
+    assert releases.call(lambda client=money: releases.send(1), ignore=["client"])
 
 
 def test_a_parameter_that_is_gone_or_ignored_leaves_the_rest_to_decide(releases):

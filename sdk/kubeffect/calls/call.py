@@ -139,6 +139,8 @@ class Executor:
         receiver = {next(iter(parameters), "")} & {"self", "cls"}
         self._ignored |= receiver
         self.is_method = bool(receiver) and not self._bound_args
+        # A named function's default may be a client, but `lambda a=a:` is how a value is passed.
+        self._defaults_are_data = getattr(function, "__name__", None) == "<lambda>"
         self._has_receiver = bool(receiver)
         self._forwarding = forwarding(function)
         self._declared = {
@@ -293,7 +295,7 @@ class Executor:
             try:
                 arguments[name], values[name] = plain(value), full(value, declaration)
             except Unusable as error:
-                if value is not declaration.default:
+                if value is not declaration.default or self._defaults_are_data:
                     raise _invalid(
                         f"The argument {name!r} cannot be digested: {error}. Pass plain data, or "
                         f"leave it out of the call's identity with ignore=[{name!r}]."

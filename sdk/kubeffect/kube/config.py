@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kubeffect.api.base import Json
+from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core.cluster_flags import ClusterFlags
 from kubeffect.errors import SetupError
 
@@ -49,6 +50,8 @@ class Config:
         try:
             token = str(self.settings.get_api_key_with_prefix("BearerToken") or "").strip()
         except Exception as error:
+            if is_from_signal_handler(error):
+                raise
             raise SetupError(_unusable_token(type(error).__name__)) from None
         # http.client would refuse it too, but with an error that quotes it.
         if not (token.isascii() and token.isprintable()):
@@ -80,6 +83,8 @@ def load(target: Target) -> Config:
             context, user = {"namespace": _POD_NAMESPACE.read_text().strip()}, {}
         tls = _tls_context(settings)
     except Exception as error:
+        if is_from_signal_handler(error):
+            raise
         raise SetupError(_why_unusable(found, target, error)) from None
     cluster, namespace = context.get("cluster", settings.host), context.get("namespace")
     return Config(
