@@ -48,3 +48,12 @@ def test_a_report_says_how_to_run_again_in_the_same_context(space):
 
     again = f"--run-dir {folder} -- kubectl config current-context"
     assert terminal.paste(step["command"].replace("-- COMMAND...", again)).startswith("the shop\n")
+
+
+def test_a_step_suggests_the_cluster_that_its_run_was_given(space):
+    terminal, said = Terminal(space), space.directory / "said"
+    step = f"sh -c 'kubeffect exec --action mail --key a -- true 2>{said}'"
+    terminal.run(f"kubeffect run job --profile Demo --run-dir report {terminal.flags} -- {step}")
+
+    (command,) = re.findall("Next: (.*)", said.read_text())
+    assert "--context 'the shop'" in command

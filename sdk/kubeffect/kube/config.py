@@ -5,7 +5,7 @@ import os
 import ssl
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core.cluster_flags import ClusterFlags
 from kubeffect.errors import SetupError
 
+_FLAGS_VARIABLE = "KUBEFFECT_CLUSTER_FLAGS"
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -30,7 +31,18 @@ class Target:
     def flags(self) -> ClusterFlags:
         """With absolute paths, since a suggested command may be run in another directory."""
         given = _paths(self.kubeconfig) if self.kubeconfig else ()
+        if not (given or self.context) and (inherited := _inherited_flags()):
+            return inherited
         return ClusterFlags(tuple(str(path.absolute()) for path in given), self.context)
+
+
+def _inherited_flags() -> ClusterFlags | None:
+    """Those of a parent such as `kubeffect run`, unless KUBECONFIG has been changed since."""
+    with suppress(KeyError, TypeError, ValueError):
+        kubeconfig, given, context = json.loads(os.environ[_FLAGS_VARIABLE])
+        if kubeconfig == os.environ["KUBECONFIG"]:
+            return ClusterFlags(tuple(given), context)
+    return None
 
 
 @dataclass(frozen=True)
@@ -95,15 +107,21 @@ def load(target: Target) -> Config:
 @contextmanager
 def environment(target: Target) -> Iterator[dict[str, str]]:
     """The variables under which a child process, kubectl included, finds the same cluster."""
+
+    def variables(*files: str) -> dict[str, str]:
+        kubeconfig, flags = os.pathsep.join(files), target.flags
+        handed_on = json.dumps([kubeconfig, flags.kubeconfigs, flags.context])
+        return {"KUBECONFIG": kubeconfig, _FLAGS_VARIABLE: handed_on}
+
     paths = [str(Path(path).absolute()) for path in _files(target)]
     if not (target.context and paths):
-        yield {"KUBECONFIG": os.pathsep.join(paths)} if target.kubeconfig and paths else {}
+        yield variables(*paths) if target.kubeconfig and paths else {}
         return
     # No variable names a context, but the first file to name one wins.
     with tempfile.NamedTemporaryFile("w", prefix="kubeffect-", suffix=".json") as first:
         json.dump({"apiVersion": "v1", "kind": "Config", "current-context": target.context}, first)
         first.flush()
-        yield {"KUBECONFIG": os.pathsep.join([first.name, *paths])}
+        yield variables(first.name, *paths)
 
 
 def _chosen(target: Target) -> str | os.PathLike[str]:
