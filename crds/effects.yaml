@@ -180,8 +180,8 @@ spec:
                             maxLength: 64
                             type: string
                           aliveAt:
-                            description: When the process started, by the node's clock. An exit up to
-                              then is an earlier instance's.
+                            description: A time at which the process ran, by the node's clock. An exit
+                              up to then is an earlier instance's.
                             format: date-time
                             pattern: ^[^.]*(\.\d{1,6})?Z$
                             type: string

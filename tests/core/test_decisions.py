@@ -37,10 +37,10 @@ class Record:
         if effect is not None:
             self.effect = Effect.model_validate(effect.wire())
 
-    def claim(self, digest="d"):
+    def claim(self, digest="d", rule=None):
         """The attempt, or the refusal."""
         self._claims += 1
-        grant = policy.Grant(self.policy, None)
+        grant = policy.Grant(self.policy, None, rule)
         subject = claims.Subject("ns", "name", "key")
         claim = claims.Claim(
             subject,

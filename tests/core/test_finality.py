@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubeffect import AmbiguousEffect
+from kubeffect import AmbiguousEffect, ApprovalRequired
 from kubeffect.api.effect import Attempt
-from kubeffect.core import evidence, leases, schedules
+from kubeffect.core import evidence, leases, schedules, workers
 from kubeffect.core.history import Reason
 from kubeffect.core.schedules import Plan
-from tests.core.test_decisions import Record, in_doubt
+from tests.core.test_decisions import Record, a_policy, in_doubt
 
 DOUBT = ("AMBIGUOUS", "OutcomeUnknown")
 
@@ -166,3 +166,47 @@ def test_a_verdict_waits_for_a_persons_word_that_came_first(record):
     assert not evidence.may_record(record.effect, check)
     record.answer()
     assert evidence.may_record(record.effect, check)
+
+
+def test_a_read_that_is_dated_before_the_workers_end_is_not_final(record):
+    """Two views of the API server's clock can differ, and the CRD would refuse that verdict."""
+    record.claim()
+    record.die()
+    record.now -= timedelta(milliseconds=300)
+    record.observe("absent", finality_ref="rej_1")
+    assert record.state == DOUBT
+
+
+@pytest.mark.parametrize(
+    ("word", "rejection"),
+    [
+        ("COMMITTED", "Overtaken"),
+        ("COMMITTED", "LeaseLive"),
+        ("COMMITTED", "EvidenceNotSeen"),
+        ("COMMITTED", "InvalidResult"),
+        ("FAILED", "Overtaken"),
+    ],
+)
+def test_no_absence_overrules_a_rejected_word_that_it_acted(record, word, rejection):
+    attempt = record.claim()
+    if rejection != "LeaseLive":
+        record.lapse()
+    fields = {"EvidenceNotSeen": {"seen": 5}, "InvalidResult": {"result": "re_1"}}
+    record.propose(word, **fields.get(rejection, {}))
+    if rejection == "Overtaken":
+        record.report(attempt, Reason.RAISED)
+    assert record.answer() == rejection
+    record.report(attempt, Reason.RAISED)
+
+    record.observe("absent", finality_ref="rej_1")
+
+    assert isinstance(record.claim(), AmbiguousEffect) == (word == "COMMITTED")
+
+
+def test_a_request_that_never_started_has_no_worker_that_may_send(record):
+    record.report(record.claim(), Reason.NOT_EXECUTED)
+    record.policy = a_policy(actions=["*"], rules=[{"decision": "RequireApproval"}])
+    assert isinstance(record.claim(rule=0), ApprovalRequired)
+    record.resolve("COMMITTED", attempt=1)
+    assert record.state == ("AMBIGUOUS", "Conflict")
+    assert not workers.may_send(record.effect)

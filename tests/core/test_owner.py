@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubeffect import ArgumentsMismatch
+from kubeffect import AmbiguousEffect, ArgumentsMismatch
 from kubeffect.core import history, restores
 from kubeffect.core.history import Reason
 from tests.core.test_decisions import Record
@@ -35,6 +35,7 @@ def import_newer_over_older(first_ending, second_ending):
         (Reason.NOT_EXECUTED, Reason.RETURNED, '"receipt"'),
         (Reason.RAISED, Reason.RETURNED, '"receipt"'),
         (Reason.NOT_EXECUTED, Reason.RAISED, None),
+        (Reason.RAISED, Reason.RAISED, None),
     ],
 )
 def test_a_newer_backups_arguments_replay(first_ending, second_ending, result):
@@ -42,6 +43,33 @@ def test_a_newer_backups_arguments_replay(first_ending, second_ending, result):
     settle(record)
     assert_replays_only(record, "paid", "declined")
     assert history.stored_result(record.effect) == result
+
+
+def test_until_a_person_has_spoken_neither_call_is_told_to_use_another_key():
+    record = import_newer_over_older(Reason.NOT_EXECUTED, Reason.RETURNED)
+    refusals = [type(record.claim(digest)) for digest in ("paid", "declined", "third")]
+    assert refusals == [AmbiguousEffect, AmbiguousEffect, ArgumentsMismatch]
+
+
+def test_a_verifier_that_finds_the_backups_payment_does_not_give_it_to_the_declined_call():
+    record = import_newer_over_older(Reason.NOT_EXECUTED, Reason.RETURNED)
+    record.observe("present")
+    settle(record)
+    assert_replays_only(record, "paid", "declined")
+
+
+def test_a_doubt_from_between_two_backups_does_not_displace_the_payment():
+    record, backups = Record(), []
+    for digest in ("first", "second"):
+        record.report(record.claim(digest), Reason.RAISED)
+        backups.append(record.effect)
+        record.resolve("FAILED")
+    record.report(record.claim("paid"), Reason.RETURNED)
+    newest, record.effect = record.effect, backups[0]
+    for saved in (newest, backups[1]):
+        record.write(restores.restore(saved, record.effect, "admin", record.now)[1])
+    settle(record)
+    assert_replays_only(record, "paid", "second")
 
 
 def test_a_backup_that_a_person_overruled_has_no_say_in_a_later_commit():

@@ -6,11 +6,14 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from kubeffect.api.effect import Attempt
 from kubeffect.calls import processes
+from kubeffect.core.workers import Exit
+from kubeffect.kube.store import BoundPod
 from tests.support.waiting import eventually
 
 # The main thread ends, which makes the process look like a zombie.
@@ -79,3 +82,19 @@ def test_a_commands_child_keeps_its_worker_from_being_gone(start):
     assert processes.has_ended(attempt) is False
     os.killpg(command.pid, signal.SIGKILL)
     eventually(lambda: processes.has_ended(attempt))
+
+
+def test_a_containers_exit_counts_only_from_the_first_claim(tmp_path, monkeypatch):
+    """A clock that was set back dates the start too early, and a sandbox may give the pod's."""
+    pod = BoundPod("shop", "0" * 36)
+    log = f"/var/lib/kubelet/pods/{pod.uid}/containers/main/5d41402a"
+    (tmp_path / "self").mkdir()
+    (tmp_path / "self/mountinfo").write_text(f"9 8 8:1 {log} /dev/termination-log rw\n")
+    monkeypatch.setattr(processes, "_PROC", tmp_path)
+    before = datetime.now(UTC)
+    container = processes._container(pod, start_ticks=0)
+    after = datetime.now(UTC)
+
+    assert container.name == "main"
+    assert not Exit(before - timedelta(seconds=2), 137, "Error").ends(container)
+    assert Exit(after.replace(microsecond=0), 137, "Error").ends(container)

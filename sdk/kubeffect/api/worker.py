@@ -20,7 +20,7 @@ class Container(Model):
     pod_uid: str = Field(max_length=64)
     """The pod's uid. It must be the one that the caller's token is bound to."""
     alive_at: Timestamp
-    """When the process started, by the node's clock. An exit up to then is an earlier
+    """A time at which the process ran, by the node's clock. An exit up to then is an earlier
     instance's."""
 
 

@@ -81,10 +81,12 @@ def _container(pod: BoundPod, start_ticks: int) -> Container | None:
     if len(names) != 1:
         return None
     # Not `time.time`, which tests and libraries replace.
-    booted_at = time.clock_gettime(time.CLOCK_REALTIME) - time.clock_gettime(time.CLOCK_BOOTTIME)
+    now = time.clock_gettime(time.CLOCK_REALTIME)
+    booted_at = now - time.clock_gettime(time.CLOCK_BOOTTIME)
     # Ticks are rounded down, and too early a time could pass for an earlier instance's.
     started_at = booted_at + (start_ticks + 1) / os.sysconf("SC_CLK_TCK")
-    alive_at = datetime.fromtimestamp(started_at, UTC)
+    # The clock may have been set back since the start. Any exit to come is dated after `now - 1`.
+    alive_at = datetime.fromtimestamp(max(started_at, now - 1), UTC)
     return Container(name=names.pop(), pod=pod.name, pod_uid=pod.uid, alive_at=alive_at)
 
 

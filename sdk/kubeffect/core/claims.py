@@ -259,8 +259,11 @@ def _mismatch(claim: Claim, effect: Effect) -> str | None:
     if approvals.is_pending(effect):
         is_replaced = claim.has_waited and _has_other_arguments(claim, spec.attempt)
         return "a newer request with other arguments" if is_replaced else None
-    owner = history.owner(effect) if effect.status.state is State.COMMITTED else spec.attempt
-    if effect.status.state is State.FAILED or is_same_call(claim.identity, owner):
+    if effect.status.state is State.FAILED or is_same_call(claim.identity, history.owner(effect)):
+        return None
+    # In a conflict between two calls, neither may be sent off to use another key.
+    is_open = effect.status.state is not State.COMMITTED
+    if is_open and is_same_call(claim.identity, spec.attempt):
         return None
     return "a call with other arguments"
 

@@ -31,6 +31,7 @@ from kubeffect.core.confirmation import meets
 from kubeffect.core.finality import AnyCheck, HookCheck, MissingProof
 from kubeffect.core.history import Reason
 from kubeffect.core.judge import unknown
+from kubeffect.core.resolutions import has_rejected_commit
 from kubeffect.core.transitions import (
     NOT_ACTED,
     advance,
@@ -267,11 +268,14 @@ def _contradicts(
         started_since = any(e.approved and e.at > read_at for e in effect.status.history)
         return state in NOT_ACTED or attempt != effect.spec.attempt.number or started_since
     if reason is Reason.FINALLY_ABSENT:
-        # Evidence that was too weak to commit it is still too much to free its key.
-        sightings = (found.observed for found in history.evidence_of(effect, attempt))
-        was_seen = state is State.AMBIGUOUS and Observed.PRESENT in sightings
-        return state is State.COMMITTED or was_seen
+        return state is State.COMMITTED or (state is State.AMBIGUOUS and _was_seen(effect, attempt))
     return reason is Reason.CONFLICTING
+
+
+def _was_seen(effect: Effect, attempt: int) -> bool:
+    """Weak evidence, or a person's rejected word: too little to commit it, too much to free it."""
+    sightings = (found.observed for found in history.evidence_of(effect, attempt))
+    return Observed.PRESENT in sightings or has_rejected_commit(effect, attempt)
 
 
 def _weigh(effect: Effect, entry: Entry, finding: str, result: str | None, now: datetime) -> Effect:

@@ -63,7 +63,9 @@ def missing_proof(
         return None
     if (quiet_since := history.quiet_since(effect)) is None:
         return MissingProof.WORKER_MAY_SEND
-    if check.quiet_since != quiet_since:
+    # The read and the end are dated by two clients, and the CRD's rules compare the dates too.
+    gone = history.worker_gone(effect)
+    if check.quiet_since != quiet_since or (gone and check.started_at < gone.at):
         return MissingProof.READ_TOO_SOON
     if _is_refused(effect, absence):
         return None

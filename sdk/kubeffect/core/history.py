@@ -93,10 +93,14 @@ def owner(effect: Effect) -> Recorded:
     """
     latest, has_acted = effect.spec.attempt, False
     rival: Recorded | None = None
+    # A verifier may not compare every argument, so it can find the rival's record for this one.
+    report = report_of(effect, latest.number)
+    was_refused = report is not None and report.reason == Reason.NOT_EXECUTED
+    signs = () if was_refused else (Reason.RETURNED, Reason.PRESENT)
     for entry in effect.status.history:
         if entry.source is Source.RESOLUTION and entry.state is State.FAILED:
             rival, has_acted = None, False
-        elif entry.attempt == latest.number and entry.reason in (Reason.RETURNED, Reason.PRESENT):
+        elif entry.attempt == latest.number and entry.reason in signs:
             has_acted = True
         elif entry.arguments_digest and entry.state not in (State.COMMITTED, State.FAILED):
             rival = entry

@@ -48,8 +48,18 @@ def answer(effect: Effect, now: datetime, *, store_result: bool) -> Effect | Non
         entry = history.with_arguments(entry, history.arguments_of(effect, resolution.attempt))
         effect = contradict(effect, entry.but(reason=Reason.CONTRADICTED), why)
     reason, why = objection
-    message = f"{resolution.outcome} for attempt {resolution.attempt} by {resolution.by}: {why}"
+    message = f"{_title(resolution.outcome, resolution.attempt)}{resolution.by}: {why}"
     return with_condition(effect, RESOLUTION_REJECTED, reason, message, now)
+
+
+def has_rejected_commit(effect: Effect, attempt: int) -> bool:
+    """Whether the last that a person said, though it was not recorded, is that it acted."""
+    rejected = condition(effect, RESOLUTION_REJECTED)
+    return rejected is not None and rejected.message.startswith(_title(State.COMMITTED, attempt))
+
+
+def _title(outcome: str, attempt: int) -> str:
+    return f"{outcome} for attempt {attempt} by "
 
 
 def rejection(effect: Effect, resolution: Resolution, now: datetime) -> tuple[str, str] | None:

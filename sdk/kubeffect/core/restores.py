@@ -139,13 +139,23 @@ def _disputed(current: Effect, saved: Effect, user: str, now: datetime) -> Effec
     )
     message = f"{printable(why, MAX_MESSAGE_LENGTH - len(mark) - 1)} {mark}"
     entry = _entry(current, Reason.BACKUP_DISAGREES, user, now).but(message=message)
-    was, now_is = saved.status.state, current.status.state
-    may_have_acted = was is State.COMMITTED or (was not in NOT_ACTED and now_is in NOT_ACTED)
-    # A committed Effect goes on replaying what it did before.
-    if may_have_acted and now_is is not State.COMMITTED:
+    if _has_the_likelier_call(saved, current):
         entry = entry.but(result=history.stored_result(saved))
         entry = history.with_arguments(entry, history.owner(saved))
     return contradict(current, entry, why)
+
+
+def _has_the_likelier_call(saved: Effect, current: Effect) -> bool:
+    """Whether a person who says COMMITTED means the backup's arguments."""
+    was, now_is = saved.status.state, current.status.state
+    if now_is is State.COMMITTED or was in NOT_ACTED:
+        return False  # A committed Effect goes on replaying what it did before.
+    if was is State.COMMITTED or now_is in NOT_ACTED:
+        return True
+    # Both are in doubt. A later attempt of the same record shows that ours had failed.
+    is_same_record = saved.status.history[:1] == current.status.history[:1]
+    is_later = saved.spec.attempt.number > current.spec.attempt.number
+    return is_same_record and is_later and not in_conflict(current)
 
 
 def _entry(effect: Effect, reason: Reason, user: str, now: datetime) -> Entry:

@@ -50,7 +50,8 @@ def exits_of(pod: Json) -> dict[str, Exit]:
 def may_send(effect: Effect) -> bool:
     """Whether the latest attempt is open, has not reported, and may have a worker that lives."""
     is_open = effect.status.state in (State.EXECUTING, State.AMBIGUOUS)
-    return is_open and history.quiet_since(effect) is None
+    is_silent = is_open and history.quiet_since(effect) is None
+    return is_silent and effect.spec.attempt.number not in history.never_started(effect)
 
 
 def awaited_container(effect: Effect) -> Container | None:

@@ -139,9 +139,9 @@ def doubt(site: Site, prefix: str = "call") -> Call:
 
 
 @contextmanager
-def silent_worker(site: Site) -> Iterator[Call]:
+def silent_worker(site: Site, prefix: str = "call") -> Iterator[Call]:
     """A worker whose lease has lapsed. It returns, and reports, when the block ends."""
-    call, woken = Call(site, action=LAPSING_ACTION), threading.Event()
+    call, woken = Call(site, prefix, LAPSING_ACTION), threading.Event()
     worker = background.offload(lambda: call.start(woken.wait))
     try:
         within(WORKER_SECONDS, lambda: call.runs or worker.done(), "a worker had not started.")

@@ -160,7 +160,10 @@ def not_found_is_not_absent(site: Site) -> str:
     unseen.require_refused("A call that was not found")
     rejected.reconcile()
     rejected.require_state(State.FAILED, "the provider's final rejection")
-    return "A missing record left the doubt, and the provider's final word settled one."
+    with silent_worker(site, REJECTED) as call:
+        call.reconcile()
+        call.require_refused("A call whose worker could still send")
+    return "A missing record left the doubt. The provider's word settled one whose worker was done."
 
 
 def evidence_is_kept(site: Site) -> str:

@@ -36,7 +36,7 @@ _VERIFIER = {
 _RECORDS = {"records": [{"prefix": FOUND, "done": True}], "rejected": REJECTED}
 _POLICIES: dict[str, Json] = {
     ACTION: {"lease": "10m", "verification": {"verifier": _PROVIDER}},
-    LAPSING_ACTION: {"lease": "4s", "maxDuration": "4s"},
+    LAPSING_ACTION: {"lease": "4s", "maxDuration": "4s", "verification": {"verifier": _PROVIDER}},
 }
 
 
