@@ -210,3 +210,36 @@ def test_a_request_that_never_started_has_no_worker_that_may_send(record):
     record.resolve("COMMITTED", attempt=1)
     assert record.state == ("AMBIGUOUS", "Conflict")
     assert not workers.may_send(record.effect)
+
+
+def test_a_refusal_that_was_read_before_a_late_report_is_not_final(record):
+    attempt = record.claim()
+    record.lapse()
+    early = record.check()
+    record.report(attempt, Reason.RAISED)
+    record.observe("absent", early, finality_ref="rej_1")
+    assert record.state == DOUBT
+
+
+@pytest.mark.parametrize("flaw", ["another was bound", "not aborted", "another attempt"])
+def test_only_the_abort_of_the_transaction_that_is_bound_now_is_final(record, flaw):
+    def bind(attempt, transaction):
+        record.write(leases.bind(record.effect, attempt.id, {"id": transaction}, record.now))
+        record.lapse()
+
+    bind(attempt := record.claim(), 7)
+    check = record.check().but(asks_transaction=True)
+    if flaw == "another was bound":
+        bind(attempt, 8)
+    elif flaw == "another attempt":
+        record.resolve("FAILED")
+        bind(record.claim(), 7)
+    record.observe("absent", check, finality_ref=None if flaw == "not aborted" else "7 aborted")
+    assert isinstance(record.claim(), AmbiguousEffect)
+
+
+@pytest.mark.parametrize("kind", ["container", "initContainer", "ephemeralContainer"])
+def test_a_worker_may_run_in_any_kind_of_container(kind):
+    ended = {"exitCode": 1, "reason": "Error", "finishedAt": "2030-01-01T00:00:00Z"}
+    pod = {"status": {f"{kind}Statuses": [{"name": "migrate", "state": {"terminated": ended}}]}}
+    assert list(workers.exits_of(pod)) == ["migrate"]

@@ -96,5 +96,6 @@ def test_a_containers_exit_counts_only_from_the_first_claim(tmp_path, monkeypatc
     after = datetime.now(UTC)
 
     assert container.name == "main"
+    assert processes._container(BoundPod("shop", "1" * 36), start_ticks=0) is None
     assert not Exit(before - timedelta(seconds=2), 137, "Error").ends(container)
     assert Exit(after.replace(microsecond=0), 137, "Error").ends(container)
