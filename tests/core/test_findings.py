@@ -26,7 +26,8 @@ def found(*resources):
 
 @pytest.mark.parametrize("field", CEL_FIELDS)
 def test_every_expression_is_compiled(field):
-    assert found(a_verifier(**{field: "args.id"})) == []
+    sound = "body.attempt" if field == "finalityFor" else "args.id"
+    assert found(a_verifier(**{field: sound})) == []
     assert found(a_verifier(**{field: "1 +"})) == [("InvalidExpression", f"spec.http.{field}")]
 
 

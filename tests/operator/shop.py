@@ -94,6 +94,13 @@ class Shop:
             self.call(key)
         assert self.provider.count(key) == sent
 
+    def give_up_on(self, key):
+        """A caller finds the attempt past `maxDuration`, and records it as a doubt."""
+        self.policy(lease="1s", maxDuration="1s")
+        self.assert_refused(key)
+        self.policy()
+        assert self.space.status(key)["state"] == "AMBIGUOUS"
+
     def state(self, key):
         status = self.space.status(key)
         return status["state"], status.get("attention")

@@ -106,7 +106,7 @@ def test_evidence_is_never_lost_or_rewritten(shop, served, provider):
 
 def test_a_lagging_provider_does_not_overrule_a_late_success(shop, served, provider):
     with shop.paused(lapsed=True) as key:
-        shop.assert_refused(key)
+        shop.give_up_on(key)
     provider.hidden.add(key)
     provider.rejections[key] = "rej_1"
     assert served.reconcile(key)["reason"] == "FinallyAbsent"

@@ -36,7 +36,7 @@ def test_a_live_lease_and_a_settled_effect_are_not_resolved(shop):
 
 def test_nobody_overrules_a_late_success_that_they_have_not_seen(shop, served):
     with shop.paused(lapsed=True) as key:
-        shop.assert_refused(key)
+        shop.give_up_on(key)
         seen = len(served.status(key)["history"])
     assert rejection(shop, key, "FAILED") == "EvidenceNotSeen"
     assert rejection(shop, key, "FAILED", seen=seen) == "EvidenceNotSeen"

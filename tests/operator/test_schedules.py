@@ -39,13 +39,21 @@ def test_a_record_that_shows_late_is_found_by_a_later_check(shop, provider):
     assert (shop.said(key, "Verifier"), len(provider.writes)) == (["AbsentSoFar", "Present"], 1)
 
 
-def test_a_policy_applied_after_a_lease_lapsed_checks_just_after_the_window(shop, provider):
+def test_a_policy_applied_after_a_doubt_checks_just_after_the_window(shop, provider):
+    key = shop.doubt(acted=False)
+    shop.verifier(absenceIsFinalAfter="1s")
+    schedule(shop, "1h")
+    becomes(shop, key, "FAILED")
+    assert (shop.said(key, "Verifier"), provider.writes) == (["FinallyAbsent"], [])
+
+
+def test_no_scheduled_check_frees_a_key_whose_worker_may_still_send(shop, provider):
+    shop.verifier(absenceIsFinalAfter="1s")
     with shop.paused(lapsed=True) as key:
-        shop.event(key, "LeaseExpired")
-        shop.verifier(absenceIsFinalAfter="1s")
-        schedule(shop, "1h")
-        becomes(shop, key, "FAILED")
-        assert (shop.said(key, "Verifier"), provider.writes) == (["FinallyAbsent"], [])
+        schedule(shop, "2s")
+        assert "unless its worker reports" in shop.event(key, "ScheduleEnded")["message"]
+        shop.assert_refused(key)
+    assert (shop.state(key), provider.count(key)) == (("COMMITTED", None), 1)
 
 
 def test_a_schedule_outlives_its_operator_then_ends_and_waits_for_a_person(alone, space, provider):
