@@ -630,6 +630,11 @@ spec:
                           pattern: ^[^.]*(\.\d{1,6})?Z$
                           type: string
                           description: 'On a final absence, if the attempt never reported: `status.workerGone.at`.'
+                        workerGoneBy:
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                          description: With that, `status.workerGone.by`, which the next claim removes.
                         transactionAborted:
                           type: boolean
                           description: 'On a final absence: PostgreSQL said that the attempt''s bound
@@ -644,8 +649,8 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: 'The conditions that hold now: LeaseExpired, Conflict, ScheduleEnded, ResolutionOvertaken
-                  and ResolutionRejected.'
+                description: 'The conditions that hold now: LeaseExpired, Conflict, FactReplaced, ScheduleEnded,
+                  ResolutionOvertaken and ResolutionRejected.'
                 items:
                   required:
                   - type

@@ -37,10 +37,16 @@ class Exits:
         self._waiting: dict[ContainerKey, set[Key]] = {}
 
     def on_pod(self, change: str, pod: Json) -> None:
+        self._remember(pod, is_from_watch=True)
+
+    def _remember(self, pod: Json, *, is_from_watch: bool) -> None:
         for name, ended in workers.exits_of(pod).items():
             container = (pod["metadata"]["uid"], name)
             with self._lock:
-                is_news = self._latest.get(container) != ended
+                known = self._latest.get(container)
+                if known and not is_from_watch and known.finished_at > ended.finished_at:
+                    continue  # The watch overtook this read.
+                is_news = known != ended
                 self._latest[container] = ended
                 self._latest.move_to_end(container)
                 if len(self._latest) > _REMEMBERED:
@@ -95,7 +101,7 @@ class Exits:
         by_name = {"fieldSelector": f"metadata.name={container.pod}"}
         try:
             for pod in self._store.client.items(path_of(ROOT, namespace, "pods"), by_name):
-                self.on_pod("ADDED", pod)
+                self._remember(pod, is_from_watch=False)
         except ApiError as error:
             if error.status != 403:
                 raise

@@ -180,13 +180,13 @@ def test_a_blank_finality_ref_is_not_final(record, reference):
 @pytest.mark.parametrize("ending", ["raised", "lapsed"])
 def test_a_finality_ref_is_not_final_for_facts_that_were_bound_during_the_read(record, ending):
     attempt = record.claim()
-    record.write(leases.bind(record.effect, attempt.id, {"transaction": 1}, record.now))
+    record.write(leases.bind(record.effect, attempt.id, {"order": 1}, record.now))
     record.lapse()
     # As after a stall of the operator, between its read of the record and its look at the clock.
     check = record.check().but(started_at=record.now + timedelta(minutes=2))
     until = record.now + timedelta(minutes=1)
     record.write(leases.renew(record.effect, attempt.id, until, record.now))
-    record.write(leases.bind(record.effect, attempt.id, {"transaction": 2}, record.now))
+    record.write(leases.bind(record.effect, attempt.id, {"order": 1, "request": 2}, record.now))
     if ending == "raised":
         record.report(attempt, Reason.RAISED)
     record.die()

@@ -69,7 +69,9 @@ def test_the_window_counts_from_the_workers_end_and_not_from_the_lapse(record):
     record.observe("absent", record.check(window=60))
     status = record.effect.status
     assert status.state == "FAILED"
-    assert status.history[-1].evidence.worker_gone_at == status.worker_gone.at
+    record.claim()
+    proof, gone = record.effect.status.history[-2].evidence, status.worker_gone
+    assert (proof.worker_gone_at, proof.worker_gone_by) == (gone.at, gone.by)
 
 
 def test_a_refusal_that_was_read_while_the_worker_lived_is_not_final(record):
@@ -221,13 +223,18 @@ def test_a_refusal_that_was_read_before_a_late_report_is_not_final(record):
     assert record.state == DOUBT
 
 
-@pytest.mark.parametrize("flaw", ["another was bound", "not aborted", "another attempt"])
+@pytest.mark.parametrize(
+    "flaw", ["another was bound", "it replaced another", "not aborted", "another attempt"]
+)
 def test_only_the_abort_of_the_transaction_that_is_bound_now_is_final(record, flaw):
     def bind(attempt, transaction):
         record.write(leases.bind(record.effect, attempt.id, {"id": transaction}, record.now))
         record.lapse()
 
-    bind(attempt := record.claim(), 7)
+    attempt = record.claim()
+    if flaw == "it replaced another":
+        bind(attempt, 6)
+    bind(attempt, 7)
     check = record.check().but(asks_transaction=True)
     if flaw == "another was bound":
         bind(attempt, 8)

@@ -72,6 +72,63 @@ def test_final_absence_lets_the_same_call_make_the_next_attempt(either):
     assert either.space.effect(either.key)["spec"]["attempt"]["idempotencyKey"] == key
 
 
+class Row:
+    def __init__(self, reference):
+        self.reference = reference
+
+
+@pytest.mark.parametrize(
+    "misspelt",
+    [
+        lambda binding: {"reference": binding.idempotency_key.ljust(36)},
+        lambda binding: Row(binding.attempt_id.upper()),
+        lambda binding: ("re_1", f"\N{NO-BREAK SPACE}{binding.key}"),
+    ],
+)
+def test_a_record_that_resembles_the_call_is_no_absence(shop, misspelt):
+    doubted(shop, acted=True)
+
+    def find(binding):
+        return Found([misspelt(binding)], select=lambda _: False, match=bool, finality_ref="no_1")
+
+    assert "could not tell" in str(refused(shop, find))
+    assert shop.sent == 1
+
+
+def test_the_refusal_itself_and_other_records_of_the_order_are_no_resemblance(shop):
+    doubted(shop, acted=False)
+
+    def find(binding):
+        records = [{"charge": binding.key}, {"id": "no_1", "refused": binding.idempotency_key}]
+        return Found(records, select=lambda _: False, match=bool, finality_ref="no_1")
+
+    shop.refund(reconcile=find)
+    assert shop.sent == 1
+
+
+@pytest.mark.parametrize(("second", "frees"), [({"ref": "b"}, False), ({"ref": "a", "n": 2}, True)])
+def test_absence_under_the_last_value_of_a_fact_says_nothing_of_the_first(shop, second, frees):
+    def try_twice():
+        kubeffect.current().bind(ref="a")
+        frees or shop.provider.send(shop.key, ref="a")
+        kubeffect.current().bind(**second)
+        raise TimeoutError
+
+    def find(binding):
+        records = [each for each in shop.provider.writes if each["ref"] == binding.facts["ref"]]
+        return Found(records, match=bool, finality_ref="no_1")
+
+    shop.ledger = shop.space.ledger(SETTLER)
+    with pytest.raises(TimeoutError):
+        shop.refund(before=try_twice)
+
+    if frees:
+        shop.refund(reconcile=find)
+    else:
+        assert "replaced a fact" in str(refused(shop, find))
+    assert shop.sent == 1
+
+
 def test_the_window_counts_from_when_the_read_began(shop):
     doubted(shop, acted=False)
     ended = Effect.model_validate(shop.space.effect(shop.key)).status.history[-1].at

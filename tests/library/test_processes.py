@@ -84,12 +84,13 @@ def test_a_commands_child_keeps_its_worker_from_being_gone(start):
     eventually(lambda: processes.has_ended(attempt))
 
 
-def test_a_containers_exit_counts_only_from_the_first_claim(tmp_path, monkeypatch):
+def test_a_containers_exit_counts_only_from_the_claim(tmp_path, monkeypatch):
     """A clock that was set back dates the start too early, and a sandbox may give the pod's."""
     pod = BoundPod("shop", "0" * 36)
     log = f"/var/lib/kubelet/pods/{pod.uid}/containers/main/5d41402a"
     (tmp_path / "self").mkdir()
     (tmp_path / "self/mountinfo").write_text(f"9 8 8:1 {log} /dev/termination-log rw\n")
+    worker = processes.this_worker()
     monkeypatch.setattr(processes, "_PROC", tmp_path)
     before = datetime.now(UTC)
     container = processes._container(pod, start_ticks=0)
@@ -99,3 +100,7 @@ def test_a_containers_exit_counts_only_from_the_first_claim(tmp_path, monkeypatc
     assert processes._container(BoundPod("shop", "1" * 36), start_ticks=0) is None
     assert not Exit(before - timedelta(seconds=2), 137, "Error").ends(container)
     assert Exit(after.replace(microsecond=0), 137, "Error").ends(container)
+
+    cached = worker.but(container=container.but(alive_at=before - timedelta(1)))
+    monkeypatch.setattr(processes, "_worker", lambda *_: cached)
+    assert processes.this_worker(pod).container.alive_at >= container.alive_at

@@ -135,3 +135,10 @@ def test_an_operator_that_was_down_finds_the_exit_at_its_start(alone):
     pod.says(exited())
     alone.space.start_operator()
     eventually(lambda: pod.gone)
+
+
+def test_the_command_that_looks_for_the_pod_keeps_the_cluster(shop):
+    pod, file = Pod(shop).claim(), shop.space.kubeconfig("resolver")
+    options = ("--failed", "--reason", "none", "--dry-run", "--kubeconfig", str(file))
+    said = shop.space.kubeffect("resolve", pod.key, *options).stderr
+    assert f"kubectl get pod {pod.key} -n {shop.space.name} -o wide --kubeconfig {file}" in said

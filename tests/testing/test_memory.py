@@ -1,6 +1,7 @@
 """What only the in-memory ledger does, and the page that describes it."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -146,3 +147,23 @@ def test_a_mistake_in_a_test_is_named_and_changes_no_record(ledger, mistake, mes
         mistake(ledger)
 
     assert ledger.get("k") == before
+
+
+@pytest.mark.parametrize(("complete", "state"), [("!body.more", "FAILED"), (None, "AMBIGUOUS")])
+def test_an_http_verifier_shows_absence_only_with_complete(ledger, tmp_path, complete, state):
+    http = {"url": "https://pay.test/r", "records": "body.data", "match": "true"}
+    http |= {"complete": complete} if complete else {}
+    specs = {
+        "EffectVerifier": {"strength": "PersistedState", "absenceIsFinalAfter": "1m", "http": http},
+        "EffectPolicy": {"actions": ["pay"], "verification": {"verifier": "pay"}},
+    }
+    for kind, spec in specs.items():
+        head = {"apiVersion": "kubeffect.io/v1alpha1", "kind": kind, "metadata": {"name": "pay"}}
+        (tmp_path / "m.yaml").write_text(json.dumps(head | {"spec": spec}))
+        ledger.apply(tmp_path / "m.yaml")
+    with pytest.raises(ZeroDivisionError):
+        ledger.call("pay", lambda: 1 / 0, key="k")
+    ledger.verifier_finds("absent")
+    ledger.advance(120)
+
+    assert ledger.reconcile("k").state == state

@@ -6,6 +6,7 @@ import string
 
 import pytest
 
+from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import Criteria
 from kubeffect.core.judge import Found, Page, judge, judge_found
 from tests.verifiers.harness import BINDING, Reply, http_spec, json_reply, page, refund, run_here
@@ -224,8 +225,10 @@ def test_a_file_may_name_the_key_only_in_its_refusal(volume, paid, expected):
 
 
 def test_a_hook_says_which_attempt_a_refusal_is_for():
+    binding = Binding(action="a", key="k", attempt_id="attempt-1", idempotency_key="idem-1")
+
     def answer(**refusal):
-        return judge_found(Found([], match=bool, **refusal), "attempt-1", json.dumps)
+        return judge_found(Found([], match=bool, **refusal), binding, json.dumps)
 
     assert answer(finality_ref="no_1", finality_for="attempt-1").finality_for == "attempt-1"
     assert answer(finality_ref="no_1", finality_for=1).observed == "unknown"

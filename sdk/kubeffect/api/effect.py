@@ -209,6 +209,8 @@ class Evidence(Model):
     """The provider's own word that the call will never take effect."""
     worker_gone_at: Timestamp | None = None
     """On a final absence, if the attempt never reported: `status.workerGone.at`."""
+    worker_gone_by: User | None = None
+    """With that, `status.workerGone.by`, which the next claim removes."""
     transaction_aborted: bool | None = None
     """On a final absence: PostgreSQL said that the attempt's bound transaction aborted."""
     summary: str | None = Field(None, max_length=MAX_EVIDENCE_LENGTH)
@@ -318,8 +320,8 @@ class EffectStatus(Model):
     history: tuple[Entry, ...] = Field(default=(), max_length=MAX_HISTORY)
     """What happened, oldest first. Append-only."""
     conditions: Conditions | None = None
-    """The conditions that hold now: LeaseExpired, Conflict, ScheduleEnded, ResolutionOvertaken
-    and ResolutionRejected."""
+    """The conditions that hold now: LeaseExpired, Conflict, FactReplaced, ScheduleEnded,
+    ResolutionOvertaken and ResolutionRejected."""
     check: Check | None = None
     """The verifier Job that is running."""
     checks: int | None = Field(None, ge=0)

@@ -48,7 +48,7 @@ def ask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
             found = hook(binding)
             if inspect.iscoroutine(found):
                 found.close()
-            return judge_found(found, binding.attempt_id, dump)
+            return judge_found(found, binding, dump)
         except Exception as error:
             return _raised(binding, error)
 
@@ -56,7 +56,7 @@ def ask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
 async def aask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
     def start() -> Observation | Awaitable[object]:
         found = hook(binding)
-        return found if inspect.isawaitable(found) else judge_found(found, binding.attempt_id, dump)
+        return found if inspect.isawaitable(found) else judge_found(found, binding, dump)
 
     with _inside():
         try:
@@ -64,7 +64,7 @@ async def aask(hook: Hook, binding: Binding, dump: Dump) -> Observation:
             answer = start() if is_async(hook) else await asyncio.to_thread(start)
             if isinstance(answer, Observation):
                 return answer
-            return judge_found(await answer, binding.attempt_id, dump)
+            return judge_found(await answer, binding, dump)
         except Exception as error:
             return _raised(binding, error)
 

@@ -48,7 +48,10 @@ def process(pid: int) -> Process | None:
 
 def this_worker(pod: BoundPod | None = None) -> Worker | None:
     """`pod` is the one that the caller's token is bound to."""
-    return _worker(os.getpid(), pod)
+    worker = _worker(os.getpid(), pod)
+    if worker is None or worker.container is None:
+        return worker
+    return worker.but(container=worker.container.but(alive_at=_alive_at(worker.start_ticks)))
 
 
 @lru_cache(maxsize=8)
@@ -80,14 +83,18 @@ def _container(pod: BoundPod, start_ticks: int) -> Container | None:
     names = {name.decode() for uid, name in mounts if uid.decode() == pod.uid}
     if len(names) != 1:
         return None
+    alive_at = _alive_at(start_ticks)
+    return Container(name=names.pop(), pod=pod.name, pod_uid=pod.uid, alive_at=alive_at)
+
+
+def _alive_at(start_ticks: int) -> datetime:
     # Not `time.time`, which tests and libraries replace.
     now = time.clock_gettime(time.CLOCK_REALTIME)
     booted_at = now - time.clock_gettime(time.CLOCK_BOOTTIME)
     # Ticks are rounded down, and too early a time could pass for an earlier instance's.
     started_at = booted_at + (start_ticks + 1) / os.sysconf("SC_CLK_TCK")
     # The clock may have been set back since the start. Any exit to come is dated after `now - 1`.
-    alive_at = datetime.fromtimestamp(max(started_at, now - 1), UTC)
-    return Container(name=names.pop(), pod=pod.name, pod_uid=pod.uid, alive_at=alive_at)
+    return datetime.fromtimestamp(max(started_at, now - 1), UTC)
 
 
 def has_ended(attempt: Attempt) -> bool | None:

@@ -240,7 +240,7 @@ def _with_proof(found: Evidence, effect: Effect, check: AnyCheck, absence: Obser
     if finality.is_aborted_transaction(check, absence):
         return found.but(transaction_aborted=True)
     gone = history.worker_gone(effect)
-    return found.but(worker_gone_at=gone.at) if gone else found
+    return found.but(worker_gone_at=gone.at, worker_gone_by=gone.by) if gone else found
 
 
 def _evidence(check: AnyCheck, observation: Observation, verdict: Verdict) -> Evidence:

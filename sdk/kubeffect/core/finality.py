@@ -11,7 +11,7 @@ from kubeffect.api.observation import Observation
 from kubeffect.api.verifier import Strength
 from kubeffect.core import history
 from kubeffect.core.keys import idempotency_key
-from kubeffect.core.transitions import has_live_lease
+from kubeffect.core.transitions import FACT_REPLACED, condition, has_live_lease
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class MissingProof(StrEnum):
     NOT_OVER = "The attempt may yet act."
     WORKER_MAY_SEND = "Its worker has not reported and is not known to be gone, so it may yet send."
     READ_TOO_SOON = "The read began before the last news of its worker."
+    REPLACED_FACT = "The attempt replaced a fact, and nobody looked under the earlier value."
     OTHER_ATTEMPTS_REFUSAL = "The provider's refusal does not name this attempt in finalityFor."
     NO_WINDOW = "It has no absenceIsFinalAfter, and the provider gave no refusal."
     WINDOW_OPEN = "Its absenceIsFinalAfter had not passed."
@@ -59,6 +60,8 @@ def missing_proof(
     # A worker that came back during the read may have bound other facts, and sent under them.
     if check.facts_digest != facts_digest(effect):
         return MissingProof.READ_TOO_SOON
+    if condition(effect, FACT_REPLACED):
+        return MissingProof.REPLACED_FACT
     if is_aborted_transaction(check, absence):
         return None
     if (quiet_since := history.quiet_since(effect)) is None:

@@ -20,7 +20,7 @@ from kubeffect.api.observation import (
 from kubeffect.api.verifier import Criteria
 from kubeffect.core.cel.program import CelError
 from kubeffect.core.verifiers.expressions import optional_expression
-from kubeffect.core.verifiers.resemblance import ENOUGH_LOOKALIKES, Resemblance
+from kubeffect.core.verifiers.resemblance import ENOUGH_LOOKALIKES, HookResemblance, Resemblance
 
 R = TypeVar("R")
 
@@ -31,7 +31,7 @@ _Ask = Callable[["Page", Any], Any]
 
 _RESEMBLES = (
     "something that was read resembles this call: it holds the key, or select would pick it if "
-    "case, spaces and punctuation were ignored. `kubeffect verifier test` shows it"
+    "case, spaces and punctuation were ignored. For a verifier, `kubeffect verifier test` shows it"
 )
 
 
@@ -109,8 +109,9 @@ def judge(
         return unknown(binding.attempt_id, str(error))
 
 
-def judge_found(found: object, attempt_id: str, dump: Callable[[Any], str | None]) -> Observation:
+def judge_found(found: object, binding: Binding, dump: Callable[[Any], str | None]) -> Observation:
     """Judges whatever a hook returned. `dump` gives a result's JSON text, if it has any."""
+    attempt_id = binding.attempt_id
     if not isinstance(found, Found):
         return unknown(attempt_id, f"the hook returned {_type_of(found)}, not a kubeffect.Found")
     # An iterator may be used up, and a mapping or a tuple may be one page or one record.
@@ -139,6 +140,7 @@ def judge_found(found: object, attempt_id: str, dump: Callable[[Any], str | None
             result=guarded("result", make_result and (lambda record: dump(make_result(record)))),
             finality_ref=lambda *_: found.finality_ref,
             finality_for=lambda *_: found.finality_for,
+            resemblance=HookResemblance(binding),
         ).observe([Page(found.records)])
     except ReadError as error:
         return unknown(attempt_id, str(error))
@@ -184,10 +186,10 @@ class _Doubts:
         self.partial: str | None = None
         self.lookalikes: list[JsonValue] = []
 
-    def add(self, page: Page, resemblance: Resemblance | None) -> None:
+    def add(self, page: Page, resemblance: Resemblance | HookResemblance) -> None:
         self.unproved = self.unproved or page.unproved
         self.partial = self.partial or page.partial
-        if resemblance and len(self.lookalikes) < ENOUGH_LOOKALIKES:
+        if len(self.lookalikes) < ENOUGH_LOOKALIKES:
             self.lookalikes += resemblance.lookalikes(page.records, page.body, page.text)
 
 
@@ -200,10 +202,9 @@ class _Judge:
     result: _Ask | None
     finality_ref: _Ask | None
     finality_for: _Ask | None
+    resemblance: Resemblance | HookResemblance
     as_text: Callable[[Any], str] | None = None
     """A record's stable text, for the hash. An application's own objects have none."""
-    resemblance: Resemblance | None = None
-    """A hook has none: its `select` is code that cannot be looked into."""
 
     def observe(self, pages: Iterable[Page], watch: Watch = _unwatched) -> Observation:
         first_page: Page | None = None
@@ -250,7 +251,7 @@ class _Judge:
         """Absent only if the read was whole, and nothing in it resembles the call."""
         refusal = self._finality(first_page)
         lookalikes = doubts.lookalikes
-        if refusal and self.resemblance and len(lookalikes) == 1:
+        if refusal and len(lookalikes) == 1:
             gives_it = self.resemblance.gives(
                 refusal["finality_ref"], lookalikes[0], first_page.body
             )

@@ -5,6 +5,7 @@ from datetime import datetime
 from kubeffect.api.base import Json, format_time
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.core.transitions import (
+    FACT_REPLACED,
     LEASE_EXPIRED,
     RESOLUTION_OVERTAKEN,
     condition,
@@ -14,6 +15,7 @@ from kubeffect.core.transitions import (
     with_status,
     without_condition,
 )
+from kubeffect.core.verifiers.transaction_fact import NOT_ALONE
 
 
 def is_running(effect: Effect, attempt_id: str) -> bool:
@@ -32,7 +34,18 @@ def renew(effect: Effect, attempt_id: str, until: datetime, now: datetime) -> Ef
 def bind(effect: Effect, attempt_id: str, facts: Json, now: datetime) -> Effect | None:
     if not is_running(effect, attempt_id):
         return None
+    if replaced := _replaced(effect.status.facts or {}, facts):
+        message = f"The attempt bound {replaced} again, and may have sent under the earlier value."
+        effect = with_condition(effect, FACT_REPLACED, "BoundAgain", message, now)
     return with_status(heard_from_worker(effect, now), facts=facts)
+
+
+def _replaced(before: Json, after: Json) -> str | None:
+    """An integration goes by way of `NOT_ALONE`, and on only if the earlier send did nothing."""
+    for name, value in before.items():
+        if after.get(name) != value and NOT_ALONE not in (value, after.get(name)):
+            return name
+    return None
 
 
 def heard_from_worker(effect: Effect, now: datetime) -> Effect:

@@ -36,6 +36,7 @@ _ATTENTION_IN = {
 }
 
 CONFLICT = "Conflict"
+FACT_REPLACED = "FactReplaced"
 LEASE_EXPIRED = "LeaseExpired"
 RESOLUTION_OVERTAKEN = "ResolutionOvertaken"
 RESOLUTION_REJECTED = "ResolutionRejected"
@@ -93,7 +94,7 @@ def advance(effect: Effect, entry: Entry, *, listed: bool = True) -> Effect:
     attention = before.attention if in_conflict(effect) else _ATTENTION_IN.get(entry.state)
     effect = without_condition(effect, LEASE_EXPIRED)
     if entry.state in SETTLED:
-        effect = without_condition(effect, SCHEDULE_ENDED)
+        effect = without_condition(effect, SCHEDULE_ENDED, FACT_REPLACED)
     return with_status(effect, state=entry.state, attention=attention, history=history)
 
 

@@ -19,10 +19,12 @@ from kubeffect.calls.ledger import Ledger
 from kubeffect.calls.records import EffectRecord
 from kubeffect.core import approvals, evidence, leases, resolutions
 from kubeffect.core.checks import new_check
+from kubeffect.core.judge import unknown
 from kubeffect.core.keys import effect_name
 from kubeffect.core.policy import Denial, governing
 from kubeffect.core.runs import stops
 from kubeffect.core.transitions import with_status
+from kubeffect.core.verifiers.completeness import NO_COMPLETE, lacks_complete
 from kubeffect.manifests.files import BadManifest
 from kubeffect.testing import manifests
 from kubeffect.testing.faults import MemoryLink, ReplyLost, WorkerKilled
@@ -195,6 +197,9 @@ class MemoryLedger(Ledger):
         finding = self._findings.get(effect.spec.key) or self._findings.get(None)
         about = {"attempt_id": check.attempt_id, "finality_for": check.attempt_id}
         said = Observation.model_validate(about | (finding or {"observed": "unknown"}))
+        if said.observed is Observed.ABSENT and lacks_complete(verifier.spec):
+            said = said.but(needs_finality_ref=True)
+            said = said if said.finality_ref else unknown(check.attempt_id, NO_COMPLETE)
         store_result = policy.spec.store_result
         return evidence.record(effect, check, said, OPERATOR, now, store_result=store_result)
 

@@ -2,6 +2,7 @@
 
 from kubeffect.api.effect import Effect
 from kubeffect.calls import processes
+from kubeffect.cli.options import for_this_cluster
 from kubeffect.cli.reading.timeline import moment
 from kubeffect.core import history, workers
 
@@ -10,8 +11,8 @@ def account(effect: Effect) -> list[str]:
     """Sentences for whoever must decide. Empty once the attempt has reported or is settled."""
     attempt, where = effect.spec.attempt, workers.whereabouts(effect)
     if (gone := history.worker_gone(effect)) and not history.report_of(effect, attempt.number):
-        witness = "The kubelet reported" if gone.message else f"{gone.by} saw"
-        seen = f"{witness} {gone.message or 'that it had ended'}, noted at {moment(gone.at)} UTC."
+        seen = f"{gone.by} saw {gone.message or 'that it had ended'}"
+        seen += f", and noted that at {moment(gone.at)} UTC."
         return [f"It was {where}.", f"It is gone, and cannot send. {seen}"]
     if not workers.may_send(effect):
         return []
@@ -29,7 +30,7 @@ def _outlook(effect: Effect) -> str:
     if has_ended is False:
         return "It is still running on this machine, so it may yet send."
     if container := workers.awaited_container(effect):
-        return (
+        return for_this_cluster(
             "No exit of that container has been seen, so it may yet send. A missing pod proves "
             f"nothing, so look at its node too: kubectl get pod {container.pod} "
             f"-n {workers.pod_namespace(effect)} -o wide"

@@ -20,6 +20,8 @@ _LETTER_OR_DIGIT = r"[^\W_]"
 ENOUGH_LOOKALIKES = 2
 # Two characters, so that no word is found across them.
 _BETWEEN_TEXTS = "\0\0"
+# As `repr` writes a tab or a no-break space, whose last letter would join the next word.
+_ESCAPE = re.compile(r"\\(?:[tnr]|x\w{2}|u\w{4})")
 
 
 class Resemblance:
@@ -99,6 +101,32 @@ class Resemblance:
                 yield from [member] if self._is_named_in(name) else self._mentions(member)
         else:
             yield from filter(self._is_named_in, value if isinstance(value, list) else [value])
+
+
+class HookResemblance:
+    """A hook's `select` cannot be looked into, and its records may be any objects."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._key = binding.key
+        words = (binding.key.strip(), binding.idempotency_key, binding.attempt_id)
+        self._words = [_as_a_word(word) for word in words if word]
+
+    def lookalikes(
+        self, records: Sequence[object], body: JsonValue, text: str | None
+    ) -> list[JsonValue]:
+        # Other records may well hold the key, as an order's charge does. If it is spelt as it
+        # should be, `select` had other grounds.
+        texts = (_described(record).replace(repr(self._key), "''") for record in records)
+        texts = (_ESCAPE.sub(" ", text) for text in texts)
+        alike = (text for text in texts if any(word.search(text) for word in self._words))
+        return list(islice(alike, ENOUGH_LOOKALIKES))
+
+    def gives(self, reference: str, lookalike: JsonValue, body: JsonValue) -> bool:
+        return bool(_as_a_word(reference.strip()).search(str(lookalike)))
+
+
+def _described(record: object) -> str:
+    return f"{record!r} {getattr(record, '__dict__', '')!r}"
 
 
 def _as_a_word(word: str) -> re.Pattern[str]:
