@@ -4,6 +4,7 @@ from kubeffect.api.effect import State
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core import leases
 from kubeffect.core.transitions import has_live_lease, in_conflict, known_state
+from kubeffect.core.verifiers.transaction_fact import NOT_ALONE
 from tests.proof.world import World
 
 DATABASE = {"dsn": {"secretKeyRef": {"name": "database", "key": "dsn"}}, "transaction": {}}
@@ -35,6 +36,8 @@ class BindingWorld(World):
                 return True
             self._aborted.add(transaction)
             yield from self.renew(claimed)
+            # As the integration does, which knows of the abort.
+            yield from self._bind(claimed, NOT_ALONE)
 
     def _bind(self, claimed, transaction):
         attempt_id = claimed.spec.attempt.id
