@@ -31,6 +31,8 @@ from kubeffect_operator.settled import SettledWatch
 _EFFECTS = (GROUP, VERSION, Effect.plural)
 _JOBS = ("batch", "v1", "jobs")
 _PODS = ("", "v1", "pods")
+# A page of others' pods sets the operator's peak memory, and nothing limits how large those are.
+_FEW_AT_A_TIME = {"limit": "100"}
 _WATCHED_BY_KOPF = ((ROOT, Effect.plural), (jobs.ROOT, "jobs"), ("/api/v1", "pods"))
 
 
@@ -62,6 +64,7 @@ def run(settings: Settings) -> None:
                 client,
                 path_of(exits.ROOT, scope, "pods"),
                 controller.exits.on_pod,
+                query=_FEW_AT_A_TIME,
                 patience=patience,
             )
             for scope in scopes
