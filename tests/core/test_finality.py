@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kubeffect import AmbiguousEffect, ApprovalRequired
 from kubeffect.api.effect import Attempt
-from kubeffect.core import evidence, leases, schedules, workers
+from kubeffect.core import evidence, leases, reports, schedules, workers
 from kubeffect.core.history import Reason
 from kubeffect.core.schedules import Plan
 from tests.core.test_decisions import Record, a_policy, in_doubt
@@ -250,3 +250,27 @@ def test_a_worker_may_run_in_any_kind_of_container(kind):
     ended = {"exitCode": 1, "reason": "Error", "finishedAt": "2030-01-01T00:00:00Z"}
     pod = {"status": {f"{kind}Statuses": [{"name": "migrate", "state": {"terminated": ended}}]}}
     assert list(workers.exits_of(pod)) == ["migrate"]
+
+
+@pytest.mark.parametrize(
+    ("report", "next_ending", "observed", "is_conflict"),
+    [
+        (reports.NEVER_STARTED, Reason.RETURNED, "present", False),
+        (reports.NEVER_STARTED, Reason.RETURNED, "conflicting", True),
+        (reports.NEVER_STARTED, Reason.NOT_EXECUTED, "present", True),
+        (reports.Report(Reason.NOT_EXECUTED, "429"), Reason.RETURNED, "present", True),
+    ],
+)
+def test_a_slow_read_may_see_the_next_attempts_record(
+    record, report, next_ending, observed, is_conflict
+):
+    attempt = record.claim()
+    record.lapse()
+    check = record.check()
+    record.write(reports.record(attempt, report, record.effect, record.now))
+    record.report(record.claim(), next_ending)
+
+    record.observe(observed, check)
+
+    assert (record.effect.status.attention == "Conflict") is is_conflict
+    assert record.effect.status.history[-1].evidence.observed == observed

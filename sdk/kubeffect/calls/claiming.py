@@ -15,9 +15,8 @@ from kubeffect.calls.inquiry import Inquiry
 from kubeffect.calls.link import Link
 from kubeffect.core import approvals, claims, history, reports
 from kubeffect.core.claims import Claim, Subject
-from kubeffect.core.history import Reason
 from kubeffect.core.policy import Denial, Grant
-from kubeffect.core.reports import Report
+from kubeffect.core.reports import NEVER_STARTED
 from kubeffect.core.runs import stops
 from kubeffect.errors import (
     AlreadyCommitted,
@@ -29,7 +28,6 @@ from kubeffect.errors import (
 from kubeffect.kube.client import ApiError
 from kubeffect.kube.store import Store, Unread
 
-NEVER_STARTED = Report(Reason.NOT_EXECUTED, "The executor was never started.")
 # Bounded, or an outage would leave a task behind for every call that it refused.
 _RELEASE_SECONDS = 120
 

@@ -9,13 +9,13 @@ from kubeffect.api.effect import Effect, State
 from kubeffect.calls import backlog, hooks, tracing
 from kubeffect.calls.attempt import running
 from kubeffect.calls.call import Call
-from kubeffect.calls.claiming import NEVER_STARTED, Arrival, Replay, too_late
+from kubeffect.calls.claiming import Arrival, Replay, too_late
 from kubeffect.calls.hold import Hold
 from kubeffect.calls.inquiry import Inquiry
 from kubeffect.calls.link import Link
 from kubeffect.calls.runs.step import RunStep
 from kubeffect.core.history import Reason, owner
-from kubeffect.core.reports import Report
+from kubeffect.core.reports import NEVER_STARTED, Report
 from kubeffect.core.unfinished import unfinished_part
 from kubeffect.errors import (
     AlreadyCommitted,

@@ -12,7 +12,7 @@ from typing import Any
 from kubeffect.calls import background, tracing
 from kubeffect.calls.attempt import Frame, running
 from kubeffect.calls.call import Call
-from kubeffect.calls.claiming import NEVER_STARTED, Replay, too_late
+from kubeffect.calls.claiming import Replay, too_late
 from kubeffect.calls.course import Course, Turn
 from kubeffect.calls.hold import LEDGER_TROUBLE, Hold
 from kubeffect.calls.inquiry import Inquiry
@@ -21,7 +21,7 @@ from kubeffect.calls.sends import ClientRefusal
 from kubeffect.concurrency import NoThread, is_from_signal_handler
 from kubeffect.core import endings
 from kubeffect.core.history import Reason
-from kubeffect.core.reports import Report
+from kubeffect.core.reports import NEVER_STARTED, Report
 from kubeffect.errors import LedgerUnavailable, NotExecuted
 
 

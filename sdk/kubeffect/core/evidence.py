@@ -25,7 +25,7 @@ from kubeffect.api.observation import (
     Observation,
     Observed,
 )
-from kubeffect.core import finality, history
+from kubeffect.core import finality, history, reports
 from kubeffect.core.arguments import printable
 from kubeffect.core.confirmation import meets
 from kubeffect.core.finality import AnyCheck, HookCheck, MissingProof
@@ -226,6 +226,8 @@ def _reason(effect: Effect, check: AnyCheck, observation: Observation, now: date
 
 
 def _reading(effect: Effect, check: AnyCheck, observation: Observation, now: datetime) -> Reason:
+    if observation.observed is Observed.PRESENT and _is_the_next_attempts(effect, check):
+        return Reason.UNKNOWN
     if observation.observed is not Observed.ABSENT:
         return Reason(observation.observed.capitalize())
     missing = finality.missing_proof(effect, check, observation, now)
@@ -233,6 +235,13 @@ def _reading(effect: Effect, check: AnyCheck, observation: Observation, now: dat
         return Reason.FINALLY_ABSENT
     is_unproved = observation.needs_finality_ref and missing is MissingProof.OTHER_ATTEMPTS_REFUSAL
     return Reason.UNKNOWN if is_unproved else Reason.ABSENT_SO_FAR
+
+
+def _is_the_next_attempts(effect: Effect, check: AnyCheck) -> bool:
+    """A slow read found one record, which only the attempt that has committed can have made."""
+    is_overtaken = effect.spec.attempt.number == check.attempt + 1
+    has_committed = is_overtaken and effect.status.state is State.COMMITTED
+    return has_committed and reports.was_never_started(effect, check.attempt)
 
 
 def _with_proof(found: Evidence, effect: Effect, check: AnyCheck, absence: Observation) -> Evidence:

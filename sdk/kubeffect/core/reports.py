@@ -24,6 +24,16 @@ class Report:
     result: str | None = None
 
 
+NEVER_STARTED = Report(Reason.NOT_EXECUTED, "The executor was never started.")
+
+
+def was_never_started(effect: Effect, attempt: int) -> bool:
+    """The library's own knowledge, unlike an executor's word that it did nothing."""
+    entry = history.report_of(effect, attempt)
+    said = (entry.reason, entry.message) if entry else None
+    return said == (NEVER_STARTED.reason, NEVER_STARTED.message)
+
+
 def _is_on_record(attempt: Attempt, effect: Effect) -> bool:
     latest = effect.spec.attempt
     return latest.id == attempt.id or latest.number > attempt.number
