@@ -3,8 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 from kubeffect.api.base import format_time
+from kubeffect.api.effect import Effect
 from kubeffect.core.keys import effect_name
 from kubeffect.kube.client import MERGE_PATCH
+from kubeffect.kube.store import Store
+from kubeffect_operator.exits import Exits
 from tests.resources.by_hand import edited, record
 from tests.support.waiting import eventually
 
@@ -135,6 +138,25 @@ def test_an_operator_that_was_down_finds_the_exit_at_its_start(alone):
     pod.says(exited())
     alone.space.start_operator()
     eventually(lambda: pod.gone)
+
+
+def test_a_read_that_the_watch_overtook_does_not_undo_an_exit(alone):
+    pod = Pod(alone).claim()
+    pod.says(RUNNING, exited(-5))
+    effect = Effect.model_validate(alone.space.effect(pod.key))
+    store = Store(alone.space.client("operator"))
+    exits, list_pods = Exits(store, wake=lambda key: None), store.client.items
+
+    def overtaken(*args):
+        stale = list(list_pods(*args))
+        pod.says(exited())
+        exits.on_pod("MODIFIED", alone.space.admin.request("GET", pod.path))
+        return stale
+
+    store.client.items = overtaken
+    exits.note(effect)
+
+    assert pod.gone["attemptId"] == "id-1"
 
 
 def test_the_command_that_looks_for_the_pod_keeps_the_cluster(shop):
