@@ -48,6 +48,29 @@ def test_a_choice_says_no_by_its_first_word(field, value, expected):
 
 
 @pytest.mark.parametrize(
+    ("name", "field", "value", "expected"),
+    [
+        ("it", {"enum": ["Yes", "Maybe later"]}, "Maybe later", False),
+        ("it", {"enum": ["Refund it", "Ask my manager", "No"]}, "Ask my manager", False),
+        ("it", {"enum": ["Send", "Don't send"]}, "Send", True),
+        ("it", {"oneOf": [{"const": "a", "title": "OK"}, {"const": "b"}]}, "a", True),
+        ("it", {"oneOf": [{"const": "a", "title": "OK"}, {"const": "b"}]}, "b", False),
+        ("confirm", {"enum": ["Ja", "Nein"]}, "Nein", False),
+        ("confirmRefund", {"type": "string"}, "nope", False),
+        ("confirmation", {"type": "string"}, "", False),
+        ("confirmation", {"type": "string"}, "yes, but only half", False),
+        ("confirmation", {"type": "string"}, " YES ", True),
+        ("confirmation_email", {"type": "string"}, "a@example.com", True),
+        ("measure", {"enum": ["kg", "lb"]}, "kg", True),
+    ],
+)
+def test_a_field_that_asks_whether_to_go_on_needs_a_yes(name, field, value, expected):
+    question = {"params": {"requestedSchema": {"properties": {name: field}}}}
+
+    assert is_yes(question, {"action": "accept", "content": {name: value}}) is expected
+
+
+@pytest.mark.parametrize(
     ("schema", "wrap"),
     [
         ({"anyOf": [{"type": "null"}, {"format": "uuid4"}]}, lambda text: text),
