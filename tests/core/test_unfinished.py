@@ -24,6 +24,7 @@ from unittest.mock import MagicMock
 import httpx
 import pytest
 import requests
+import sqlalchemy
 import stripe
 import urllib3
 from pydantic import BaseModel
@@ -117,6 +118,8 @@ UNFINISHED = [
     partial(send),
     Batch(),
     Query(),
+    sqlalchemy.insert(sqlalchemy.table("refunds")),
+    sqlalchemy.text("DELETE FROM refunds"),
     Coroutine(),
     multiprocessing.pool.ApplyResult(SimpleNamespace(_cache={}), None, None),
     {Future(): "a key"},
@@ -129,6 +132,8 @@ def finished():
     reply.status_code, reply.raw = 200, urllib3.HTTPResponse(io.BytesIO())
     with subprocess.Popen(["true"]) as exited:
         pass
+    with sqlalchemy.create_engine("sqlite://").begin() as database:
+        executed = database.execute(sqlalchemy.text("CREATE TABLE t (id)"))
     return [
         *(None, 1.5, b"", Decimal(1), date.min, Path(), range(3), object(), ValueError(), int),
         *(ip_network("10.0.0.0/8"), EmailMessage(), MagicMock(), io.BytesIO(), exited),
@@ -137,6 +142,7 @@ def finished():
         stripe.ListObject.construct_from({"data": [{"id": "re_1"}]}, "sk_test"),
         sqlite3.connect(":memory:").execute("CREATE TABLE t (id)"),
         {"ResponseMetadata": {"HTTPStatusCode": 200}, "stream": Batch()},
+        executed,
         Row(id=1),
         StoredFile(),
         Plain(id="re_1", _client=Plain(listener=Future())),

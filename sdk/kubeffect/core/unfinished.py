@@ -46,6 +46,7 @@ _WAYS_TO_WAIT = (
 _WAYS_TO_RUN = {"__call__", "__next__", "__anext__", "__enter__", "__aenter__"}
 # A collection, a model or a row has these too, and they only read it.
 _WAYS_TO_RUN_OR_READ = {"__iter__", "__aiter__", "execute", "run", "result"}
+_MARKS_OF_A_STATEMENT = {"compile", "execution_options"}  # A connection runs it.
 _MARKS_OF_A_COLLECTION = {"__len__", "__getitem__"}
 _MARKS_OF_A_RECORD = {
     "__dataclass_fields__",
@@ -109,7 +110,7 @@ def _kind_of(kind: type) -> _Kind:
         return _Kind.OBJECT
     if any(offers >= way for way in _WAYS_TO_WAIT):
         return _Kind.PENDING
-    if offers & _WAYS_TO_RUN:
+    if offers & _WAYS_TO_RUN or offers >= _MARKS_OF_A_STATEMENT:
         return _Kind.RUNNABLE
     if issubclass(kind, (dict, MappingProxyType, *_SEQUENCES, *_VIEWS, *_WRAPPERS)):
         return _Kind.CONTAINER
