@@ -41,13 +41,14 @@ class Release:
         namespace["metadata"] = {"name": NAMESPACE, "labels": labels}
         self.kubectl("create", "--filename=-", stdin=json.dumps(namespace))
 
-    def install(self, *values):
+    def install(self, *values, flags=()):
         """Installs or upgrades, with `values` as for `--set`, and waits for every replica."""
         repository, _, tag = self.image.rpartition(":")
         self.helm(
             *("upgrade", "--install", NAME, REPOSITORY / "charts/kubeffect", "--reset-values"),
             f"--set-string=image.repository={repository},image.tag={tag}",
             *(f"--set={value}" for value in values),
+            *flags,
         )
         self.await_rollout()
 
@@ -87,8 +88,8 @@ class Release:
             self.await_rollout()
             yield
         finally:
-            self.kubectl("rollout", "undo", name)
-            self.await_rollout()
+            # After `rollout undo` kubectl would still own the field, and fail a later upgrade.
+            self.install(flags=["--force-conflicts"])
 
     def _deployment(self):
         (deployment,) = self._admin.items(path_of("/apis/apps/v1", NAMESPACE, "deployments"))
