@@ -6,6 +6,7 @@ import random
 import sqlite3
 import subprocess
 import threading
+import urllib.request
 from collections import OrderedDict, UserList, deque, namedtuple
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ import requests
 import sqlalchemy
 import stripe
 import urllib3
+from botocore.awsrequest import AWSRequest
 from pydantic import BaseModel
 
 from kubeffect.core.unfinished import unfinished_part
@@ -120,6 +122,11 @@ UNFINISHED = [
     Query(),
     sqlalchemy.insert(sqlalchemy.table("refunds")),
     sqlalchemy.text("DELETE FROM refunds"),
+    requests.Request("POST", "http://a"),
+    requests.Request("POST", "http://a").prepare(),
+    httpx.Request("POST", "http://a"),
+    urllib.request.Request("http://a", b""),
+    AWSRequest("POST", "http://a"),
     Coroutine(),
     multiprocessing.pool.ApplyResult(SimpleNamespace(_cache={}), None, None),
     {Future(): "a key"},
@@ -128,7 +135,9 @@ UNFINISHED = [
 
 def finished():
     client = Plain(lock=threading.Lock(), hooks=[send], ids=count(), _task=Future())
+    hook = {"method": "POST", "url": "http://a", "headers": {}}
     reply = requests.Response()
+    reply.request = requests.Request(**hook).prepare()
     reply.status_code, reply.raw = 200, urllib3.HTTPResponse(io.BytesIO())
     with subprocess.Popen(["true"]) as exited:
         pass
@@ -144,6 +153,7 @@ def finished():
         {"ResponseMetadata": {"HTTPStatusCode": 200}, "stream": Batch()},
         executed,
         Row(id=1),
+        *(Row(**hook), Plain(id="we_1", **hook), Plain(status=200, **hook)),
         StoredFile(),
         Plain(id="re_1", _client=Plain(listener=Future())),
         Plain(id="re_1", poller=threading.Thread(target=send, daemon=True)),

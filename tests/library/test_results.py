@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 from uuid import UUID
 
+import httpx
 import pytest
 from pydantic import BaseModel
 
@@ -100,7 +101,7 @@ def test_a_policy_that_stores_no_result_keeps_it_from_the_api_server(either):
     assert "re_1" not in repr(either.proxy.requests)
 
 
-@pytest.mark.parametrize("kind", ["coroutine", "generator", "map", "partial", "dict"])
+@pytest.mark.parametrize("kind", ["coroutine", "generator", "map", "partial", "dict", "Request"])
 def test_work_that_is_returned_undone_is_never_committed(ledger, provider, kind):
     async def coroutine():
         provider.send(key)
@@ -112,6 +113,7 @@ def test_work_that_is_returned_undone_is_never_committed(ledger, provider, kind)
         "map": lambda: map(provider.send, [key]),
         "partial": lambda: partial(provider.send, key),
         "dict": lambda: {"batches": [map(provider.send, [key])]},
+        "Request": lambda: httpx.Request("POST", provider.url, json={"payment": key}),
     }[kind]
     with pytest.raises(AmbiguousEffect, match=kind):
         ledger.call("shop.refund", lambda: make(), key=key)

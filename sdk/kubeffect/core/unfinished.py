@@ -55,12 +55,15 @@ _MARKS_OF_A_RECORD = {
     "__fields__",
 }
 _MARKS_OF_A_ROW = {"__mapper__", "_meta"}
+# What an HTTP request stores. It offers nothing, since a client sends it. The second is urllib's.
+_PARTS_OF_A_REQUEST = ({"method", "url", "headers"}, {"_full_url", "headers"})
 
 
 class _Kind(Enum):
     ATOM = auto()
     CONTAINER = auto()
     RECORD = auto()
+    ROW = auto()
     OBJECT = auto()
     RUNNABLE = auto()
     PENDING = auto()
@@ -93,6 +96,8 @@ def unfinished_part(result: object) -> object | None:
                 return value
             if place is _Place.RESULT and not _has_status(value):
                 continue  # A cursor or a stream reads by generators of its own.
+        if kind is _Kind.OBJECT and place is _Place.RESULT and _is_request(value):
+            return value
         if kind is not _Kind.ATOM:
             ahead += [part for part in _parts(value, kind, place) if type(part[0]) not in _PLAIN]
     return None
@@ -107,7 +112,7 @@ def _kind_of(kind: type) -> _Kind:
     if issubclass(kind, (*_ATOMS, ModuleType, mock)) or "__fspath__" in offers:
         return _Kind.ATOM
     if members.keys() & _MARKS_OF_A_ROW:
-        return _Kind.OBJECT
+        return _Kind.ROW
     if any(offers >= way for way in _WAYS_TO_WAIT):
         return _Kind.PENDING
     if offers & _WAYS_TO_RUN or offers >= _MARKS_OF_A_STATEMENT:
@@ -134,6 +139,13 @@ def _is_receipt(value: object) -> bool:
         # The class first, since Django's files open their storage when they are asked for `read`.
         or any(hasattr(kind, name) or callable(_peek(value, name)) for name in ("read", "fetchall"))
     )
+
+
+def _is_request(value: object) -> bool:
+    """A reply has these parts too, with a status, and so has a stored webhook, with an id."""
+    stored = {name for name, _ in _attributes(value)}
+    has_the_parts = any(stored >= parts for parts in _PARTS_OF_A_REQUEST)
+    return has_the_parts and "id" not in stored and not _has_status(value)
 
 
 def _has_status(value: object) -> bool:
