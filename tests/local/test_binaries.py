@@ -54,7 +54,8 @@ def test_processes_that_ask_at_once_share_one_download(channel):
     script = (
         "from kubeffect.local import binaries\n"
         f"binaries._CHANNEL = {channel.as_uri()!r}\n"
-        "assert (binaries.fetch('greeter') / 'greet').exists()"
+        "assert (binaries.fetch('greeter') / 'greet').exists()\n"
+        "import sys; assert 'rattler' not in sys.modules, 'Its threads can crash the exit.'"
     )
     askers = [
         subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True)
@@ -81,6 +82,12 @@ def test_a_failed_download_says_what_to_check(channel, monkeypatch):
 def test_a_missing_package_is_named(channel):
     with pytest.raises(SetupError, match="has no greeter==2 for this machine"):
         binaries.fetch("greeter==2")
+
+
+def test_a_missing_extra_is_not_blamed_on_the_network(channel, monkeypatch):
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    with pytest.raises(ModuleNotFoundError, match="py-rattler"):
+        binaries.fetch("greeter")
 
 
 def test_an_unusable_cache_names_the_variable_to_set(channel, monkeypatch):

@@ -1,10 +1,11 @@
 """Programs from conda-forge, downloaded once for each user."""
 
-import asyncio
 import hashlib
 import platform
 import shutil
+import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from kubeffect.errors import SetupError
@@ -12,6 +13,7 @@ from kubeffect.local.files import locked, user_directory
 
 KUBERNETES_VERSION = "1.34.3"
 ETCD_VERSION = "3.4.16"
+NO_SUCH_PACKAGE = 3  # An exit status of the download.
 
 _CHANNEL = "conda-forge"
 _OWN_CLUSTER = (
@@ -47,10 +49,10 @@ def fetch(*specs: str) -> Path:
     try:
         if not complete.exists():
             home.parent.mkdir(parents=True, exist_ok=True)
-            with locked(home.with_suffix(".lock")):
+            with locked(home.with_suffix(".lock")) as lock:
                 if not complete.exists():
                     shutil.rmtree(home, ignore_errors=True)
-                    asyncio.run(_download(specs, home))
+                    _download(specs, home, lock)
                     complete.write_text("\n".join(specs))
     except OSError as error:
         raise SetupError(
@@ -60,31 +62,24 @@ def fetch(*specs: str) -> Path:
     return home / "prefix" / "bin"
 
 
-async def _download(specs: tuple[str, ...], home: Path) -> None:
-    import rattler
-    from rattler.exceptions import SolverError
-
+def _download(specs: tuple[str, ...], home: Path, lock: int) -> None:
+    if not find_spec("rattler"):
+        raise ModuleNotFoundError("py-rattler is not installed", name="py-rattler")
     wanted = ", ".join(specs)
     print(f"Looking up {wanted} on {_CHANNEL}", file=sys.stderr)
-    try:
-        packages = await rattler.solve(
-            [_CHANNEL],
-            specs,
-            gateway=rattler.Gateway(cache_dir=home / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        megabytes = sum(package.size or 0 for package in packages) / 1e6
-        print(f"Downloading {megabytes:.0f} MB into {home}, this once", file=sys.stderr)
-        await rattler.install(
-            packages, home / "prefix", cache_dir=home / "packages", show_progress=True
-        )
-    except SolverError as error:
+    ended = subprocess.run(
+        [sys.executable, "-P", "-m", "kubeffect.local.download", _CHANNEL, home, *specs],
+        stdout=subprocess.PIPE,
+        text=True,
+        pass_fds=[lock],  # A download that outlives this process must still exclude the next.
+        check=False,
+    )
+    cause = ended.stdout.strip() or f"the download ended with status {ended.returncode}"
+    if ended.returncode == NO_SUCH_PACKAGE:
+        raise SetupError(f"{_CHANNEL} has no {wanted} for this machine: {cause}\n{_OWN_CLUSTER}")
+    if ended.returncode:
         raise SetupError(
-            f"{_CHANNEL} has no {wanted} for this machine: {str(error).strip()}\n{_OWN_CLUSTER}"
-        ) from error
-    except Exception as error:  # rattler's errors share no base class.
-        raise SetupError(
-            f"Could not download {wanted} from {_CHANNEL}: {str(error).strip()}\n"
+            f"Could not download {wanted} from {_CHANNEL}: {cause}\n"
             f"Check the network, any proxy settings and the free space in {home.parent}, "
             "then run the command again."
-        ) from error
+        )

@@ -27,13 +27,13 @@ def write_private(path: Path, content: str | bytes) -> Path:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[int]:
     """Exclude other processes and threads. The kernel releases the lock if its holder dies."""
     import fcntl  # Absent on Windows, which must get as far as the message about platforms.
 
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+        yield file.fileno()
 
 
 def holds_cluster(directory: Path) -> bool:
