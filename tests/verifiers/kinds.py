@@ -21,7 +21,8 @@ def example(name):
 @cache
 def shell_path():
     """Stands in for an image with curl and jq."""
-    return f"{fetch('curl>=8.4', 'jq>=1.7')}:{os.defpath}"
+    # The stand-in node rewrites a value that starts with /tmp, and the cache may be there.
+    return f"/nonexistent:{fetch('curl>=8.4', 'jq>=1.7')}:{os.defpath}"
 
 
 def _spec(kind, source):
