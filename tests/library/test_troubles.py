@@ -1,5 +1,6 @@
 """Trouble inside the worker: no thread to be had, a signal, a race, a report that is refused."""
 
+import importlib
 import os
 import signal
 import threading
@@ -9,7 +10,8 @@ import pytest
 
 from kubeffect import AlreadyCommitted, LedgerUnavailable
 from kubeffect.calls.attempt import running
-from tests.library.shop import written
+from tests.library.shop import new_key, written
+from tests.support.signals import sweep
 from tests.support.waiting import eventually
 
 
@@ -94,16 +96,38 @@ class SoftTimeLimit(Exception):
 
 
 @contextmanager
-def raising_on_signal(kind):
+def handler_that_raises(kind):
     def handler(*_):
         raise kind
 
     previous = signal.signal(signal.SIGUSR1, handler)
     try:
-        with pytest.raises(kind):
-            yield
+        yield
     finally:
         signal.signal(signal.SIGUSR1, previous)
+
+
+@contextmanager
+def raising_on_signal(kind):
+    with handler_that_raises(kind), pytest.raises(kind):
+        yield
+
+
+@pytest.mark.parametrize("kind", [SoftTimeLimit, KeyboardInterrupt])
+@pytest.mark.parametrize("state", ["NEW", "EXECUTING", "COMMITTED"])
+def test_a_signal_reaches_the_caller_wherever_it_arrives(shop, state, kind):
+    def work():
+        importlib.import_module("opentelemetry.trace")  # So that the call has a span.
+        shop.refund_another()
+        with handler_that_raises(kind):
+            raised = sweep(lambda: refund(new_key() if state == "NEW" else shop.key))
+        assert [place for place, error in raised.items() if error is not kind] == []
+        assert len(raised) > 100
+
+    refund = shop.protected()
+    shop.start() if state == "EXECUTING" else shop.refund()
+    in_a_new_process(shop, work)  # Interrupted that often, it leaves renewals and spans behind.
+    assert shop.sent == 1
 
 
 @pytest.mark.parametrize("kind", [SoftTimeLimit, TimeoutError, KeyboardInterrupt])

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -10,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     PlainSerializer,
     WithJsonSchema,
 )
@@ -78,6 +80,14 @@ ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]
 OpenObject = Annotated[
     Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})
 ]
+
+
+class TextEnum(StrEnum):
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type, handler: GetCoreSchemaHandler) -> Any:
+        # Written as the text that it is. pydantic would call `.value`, and lose the exception of
+        # a signal handler that ran there.
+        return {**handler(source), "serialization": {"type": "str"}}
 
 
 class Model(BaseModel):

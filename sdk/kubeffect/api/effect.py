@@ -1,6 +1,5 @@
 """Effect: the record of one outside call."""
 
-from enum import StrEnum
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field, WithJsonSchema
@@ -13,6 +12,7 @@ from kubeffect.api.base import (
     ObjectName,
     OpenObject,
     Resource,
+    TextEnum,
     Timestamp,
     rule,
 )
@@ -48,7 +48,7 @@ Request = Annotated[str, Field(max_length=MAX_REQUEST_LENGTH)]
 _WHOLE_UTC_SECONDS = r"^[1-9][-0-9]{9}T[:0-9]{8}Z$"
 
 
-class State(StrEnum):
+class State(TextEnum):
     PENDING_APPROVAL = "PENDING_APPROVAL"
     EXECUTING = "EXECUTING"
     COMMITTED = "COMMITTED"
@@ -56,14 +56,14 @@ class State(StrEnum):
     AMBIGUOUS = "AMBIGUOUS"
 
 
-class Attention(StrEnum):
+class Attention(TextEnum):
     OUTCOME_UNKNOWN = "OutcomeUnknown"
     LEASE_EXPIRED = "LeaseExpired"
     CONFLICT = "Conflict"
     AWAITING_APPROVAL = "AwaitingApproval"
 
 
-class Source(StrEnum):
+class Source(TextEnum):
     CALLER = "Caller"
     EXECUTOR = "Executor"
     VERIFIER = "Verifier"
@@ -72,7 +72,7 @@ class Source(StrEnum):
     APPROVER = "Approver"
 
 
-class Verdict(StrEnum):
+class Verdict(TextEnum):
     CONFIRMED = "confirmed"
     REFUTED = "refuted"
     INDETERMINATE = "indeterminate"

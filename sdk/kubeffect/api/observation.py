@@ -1,10 +1,8 @@
 """What a verifier is given, and what it answers."""
 
-from enum import StrEnum
-
 from pydantic import Field, JsonValue
 
-from kubeffect.api.base import Json, Model
+from kubeffect.api.base import Json, Model, TextEnum
 
 BINDING_VARIABLE = "KUBEFFECT_BINDING"
 VERIFIER_VARIABLE = "KUBEFFECT_VERIFIER"
@@ -40,7 +38,7 @@ class Binding(Model):
         }
 
 
-class Observed(StrEnum):
+class Observed(TextEnum):
     PRESENT = "present"
     ABSENT = "absent"
     CONFLICTING = "conflicting"

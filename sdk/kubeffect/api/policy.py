@@ -2,7 +2,6 @@
 
 import re
 from datetime import timedelta
-from enum import StrEnum
 from typing import Annotated, ClassVar, Self
 
 from pydantic import ConfigDict, Field, ValidationError
@@ -14,6 +13,7 @@ from kubeffect.api.base import (
     ObjectName,
     Readiness,
     Resource,
+    TextEnum,
     at_least,
     rule,
 )
@@ -28,7 +28,7 @@ ArgumentPath = Annotated[str, Field(max_length=128, pattern=r"^[^.\s{}*]+(\.[^.\
 _MAX_COUNT = 1_000_000
 
 
-class When(StrEnum):
+class When(TextEnum):
     ON_REQUEST = "OnRequest"
     ON_DOUBT = "OnDoubt"
     ALWAYS = "Always"
@@ -62,7 +62,7 @@ class Verification(Model):
     strongest: PersistedState, IndependentSession, IndependentSystem. Omitted: any counts."""
 
 
-class Decision(StrEnum):
+class Decision(TextEnum):
     ALLOW = "Allow"
     DENY = "Deny"
     REQUIRE_APPROVAL = "RequireApproval"

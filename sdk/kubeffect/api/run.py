@@ -1,11 +1,10 @@
 """EffectRun: the effects of one business transaction, and what is known about all of it."""
 
-from enum import StrEnum
 from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from kubeffect.api.base import GROUP, Conditions, Duration, Model, Resource, Timestamp
+from kubeffect.api.base import GROUP, Conditions, Duration, Model, Resource, TextEnum, Timestamp
 from kubeffect.api.effect import (
     MAX_ACTION_LENGTH,
     MAX_KEY_LENGTH,
@@ -27,25 +26,25 @@ Code = Annotated[str, Field(max_length=64, pattern=f"^{CODE_PATTERN}$")]
 EffectName = Annotated[str, Field(max_length=63, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
 
 
-class Profile(StrEnum):
+class Profile(TextEnum):
     DEMO = "Demo"
     STANDARD = "Standard"
     REGULATED = "Regulated"
 
 
-class Phase(StrEnum):
+class Phase(TextEnum):
     RUNNING = "Running"
     ENDED = "Ended"
 
 
-class StopKind(StrEnum):
+class StopKind(TextEnum):
     GATE = "Gate"
     CHECK = "Check"
     CANCEL = "Cancel"
     ERROR = "Error"
 
 
-class TransactionOutcome(StrEnum):
+class TransactionOutcome(TextEnum):
     RECONCILIATION_REQUIRED = "RECONCILIATION_REQUIRED"
     ROLLED_BACK = "ROLLED_BACK"
     VERIFIED = "VERIFIED"
@@ -56,7 +55,7 @@ class TransactionOutcome(StrEnum):
     FAILED_PLATFORM = "FAILED_PLATFORM"
 
 
-class ExecutionOutcome(StrEnum):
+class ExecutionOutcome(TextEnum):
     VERIFIED = "VERIFIED"
     ROLLED_BACK = "ROLLED_BACK"
     COMPLETED_UNVERIFIED = "COMPLETED_UNVERIFIED"
@@ -64,7 +63,7 @@ class ExecutionOutcome(StrEnum):
     FAILED = "FAILED"
 
 
-class RunEvent(StrEnum):
+class RunEvent(TextEnum):
     STARTED = "Started"
     ENDED = "Ended"
     LEASE_LAPSED = "LeaseLapsed"

@@ -1,12 +1,11 @@
 """EffectVerifier: how to read the truth about an Effect."""
 
 from datetime import timedelta
-from enum import StrEnum
 from typing import ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
-from kubeffect.api.base import Duration, Model, Readiness, Resource, at_least, rule
+from kubeffect.api.base import Duration, Model, Readiness, Resource, TextEnum, at_least, rule
 from kubeffect.api.verifier_kinds import (
     FileSource,
     KubernetesSource,
@@ -28,7 +27,7 @@ _URL = (
 _HEADER_TEXT = r"^[ -~]*$"
 
 
-class Strength(StrEnum):
+class Strength(TextEnum):
     PERSISTED_STATE = "PersistedState"
     INDEPENDENT_SESSION = "IndependentSession"
     INDEPENDENT_SYSTEM = "IndependentSystem"

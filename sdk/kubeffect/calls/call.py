@@ -16,6 +16,7 @@ from kubeffect.calls.hooks import Hook, check_hook, is_async
 from kubeffect.calls.results import Codec, Convert
 from kubeffect.calls.runs import membership
 from kubeffect.calls.wrappers import forwarding
+from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core.arguments import SCALARS, Unusable, canonical, plain
 from kubeffect.core.declarations import UNDECLARED, Declaration
 from kubeffect.core.full_values import Fields, full
@@ -254,7 +255,9 @@ class Executor:
             try:
                 now = self._keys(key, named, args, kwargs), self._values(named)
                 return now != ((key_text, undone), (arguments, values))
-            except Exception:
+            except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
                 return True
 
         return Call(

@@ -13,6 +13,7 @@ from kubeffect.calls.call import Call
 from kubeffect.calls.hold import Hold
 from kubeffect.calls.inquiry import Inquiry
 from kubeffect.calls.link import Link
+from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.core import approvals, claims, history, reports
 from kubeffect.core.claims import Claim, Subject
 from kubeffect.core.policy import Denial, Grant
@@ -44,6 +45,8 @@ class Replay:
             try:
                 return call.executor.codec.load(text)
             except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
                 reason = "UnreadableResult"
                 why = f"its stored result does not fit the function ({type(error).__name__})"
         message = f"It has already happened, and {why}."

@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from kubeffect.calls.call import Call
+from kubeffect.concurrency import is_from_signal_handler
 from kubeffect.errors import EffectError
 
 if TYPE_CHECKING:
@@ -44,16 +45,15 @@ def _tracer() -> "Tracer":
 def _span(call: Call, trace: Trace) -> Iterator[None]:
     action, scope = call.executor.action, ExitStack()
     started: Span | None = None
-    with _never_failing():
-        started = scope.enter_context(
-            _tracer().start_as_current_span(
-                action, attributes={"kubeffect.action": action, "kubeffect.effect": call.name}
-            )
-        )
-        if (context := started.get_span_context()).is_valid:
-            trace.id = f"{context.trace_id:032x}"
     raised: BaseException | None = None
     try:
+        with _never_failing():
+            attributes = {"kubeffect.action": action, "kubeffect.effect": call.name}
+            started = scope.enter_context(
+                _tracer().start_as_current_span(action, attributes=attributes)
+            )
+            if (context := started.get_span_context()).is_valid:
+                trace.id = f"{context.trace_id:032x}"
         yield
     except BaseException as error:
         raised = error
@@ -84,4 +84,6 @@ def _never_failing() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if is_from_signal_handler(error):
+            raise
         log.warning("A call could not be traced: %s", type(error).__name__)

@@ -99,6 +99,9 @@ class Exchange:
             self._received += len(data)
             try:
                 self._parser.feed_data(data)
+            except httptools.HttpParserCallbackError as error:
+                # The callbacks raise nothing of their own, so it is a signal handler's.
+                raise error.__context__ or error from None
             except (httptools.HttpParserError, httptools.HttpParserUpgrade):
                 raise ConnectionError("the reply was not HTTP") from None
         elif self.status and self._ends_at_close:
