@@ -21,6 +21,24 @@ with open("heard", "w", buffering=1) as heard:
         print(info.si_pid, file=heard)
 """
 
+# Python drops an exception that is raised in a finalizer, and with it the first SIGTERM.
+_STOPPED_IN_A_FINALIZER = """
+import signal, sys
+from kubeffect.cli import main
+
+class Litter:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+def on_event(event, _):
+    if event == "socket.connect":
+        Litter()
+
+sys.addaudithook(on_event)
+sys.unraisablehook = lambda _: None
+main()
+"""
+
 
 @pytest.mark.parametrize("code", [0, 100])
 def test_no_exit_code_is_believed_after_a_request_to_stop(desk, code):
@@ -102,3 +120,13 @@ def test_a_waiter_that_is_stopped_leaves_the_holder_alone(desk, proxy):
     assert (desk.finish(waiter).returncode, desk.status["state"]) == (143, "EXECUTING")
     desk.release()
     assert (desk.finish(holder).returncode, desk.runs) == (0, 1)
+
+
+def test_no_command_starts_after_a_request_to_stop_that_did_not_end_the_claim(desk):
+    arguments = desk.command("true")[len(KUBEFFECT) :]
+
+    ended = desk.finish(desk.spawn([sys.executable, "-c", _STOPPED_IN_A_FINALIZER, *arguments]))
+
+    assert (ended.returncode, desk.runs, desk.status["state"]) == (143, 0, "FAILED")
+    assert "Stopped by SIGTERM" in ended.stderr
+    assert (desk.run("true").returncode, desk.runs) == (0, 1)

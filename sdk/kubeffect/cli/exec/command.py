@@ -104,6 +104,8 @@ def exec_(
                 if leader := process.group_leader:
                     link.command = processes.process(leader)
                 ledger.call(action, execution.execute, key=key, kwargs=arguments, wait=wait)
+            if execution.was_stopped_early:
+                raise Stopped
             code = _conclude(ledger, key, execution, target)
     except EffectError as error:
         _say(str(error))

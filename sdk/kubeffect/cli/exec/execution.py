@@ -33,8 +33,15 @@ class Execution:
         if is_first and self.exit_code is None:
             raise Stopped
 
+    @property
+    def was_stopped_early(self) -> bool:
+        """`Stopped` alone cannot be relied on: Python drops it if a finalizer was running."""
+        return self.stopped_by is not None and self.exit_code is None
+
     def execute(self, /, **arguments: object) -> object:
         """The arguments are only the call's identity. There is never a result."""
+        if self.was_stopped_early:
+            raise NotExecuted("A signal came before the command had started.")
         attempt = current()
         variables = {
             "KUBEFFECT_IDEMPOTENCY_KEY": attempt.idempotency_key,
