@@ -6,6 +6,8 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 
 import httptools
 
@@ -15,6 +17,8 @@ _CHUNK_BYTES = 1 << 16
 _MAX_REPLY_BYTES = 1 << 30
 # The loop reads only single objects, of which the API server takes none above 3 MiB.
 _MAX_REPLY_BYTES_ON_A_LOOP = 1 << 22
+# Marks among the headers, under names that no header can have.
+_END_OF_HEAD, _END_OF_BODY = b":head", b":body"
 
 
 class Exchange:
@@ -23,7 +27,7 @@ class Exchange:
     def __init__(self, sock: socket.socket, request: bytes) -> None:
         self.sent_at = ticks()
         self.status = 0
-        self.date: str | None = None
+        self.date = ""
         self.keeps_alive = False
         self._socket = sock
         self._unsent = memoryview(request)
@@ -31,7 +35,16 @@ class Exchange:
         self._received = 0
         self._ends_at_close = True
         self._is_complete = False
-        self._parser = httptools.HttpResponseParser(self)
+        self._head: dict[bytes, bytes] = {}
+        # No Python runs inside the parser, which would lose the exception of a signal handler.
+        callbacks = SimpleNamespace(
+            on_message_begin=self._head.clear,
+            on_header=self._head.__setitem__,
+            on_headers_complete=partial(self._head.__setitem__, _END_OF_HEAD, b""),
+            on_body=self._chunks.append,
+            on_message_complete=partial(self._head.__setitem__, _END_OF_BODY, b""),
+        )
+        self._parser = httptools.HttpResponseParser(callbacks)
 
     def read(self, seconds: float) -> bytes:
         """`seconds` bounds the whole reply: the socket's timeout starts again with each byte."""
@@ -41,10 +54,6 @@ class Exchange:
                 raise TimeoutError("timed out")
             self._socket.settimeout(left)
             self._advance_within(_MAX_REPLY_BYTES)
-        return self._body()
-
-    def _body(self) -> bytes:
-        del self._parser  # It points back here, and a large reply should not await the collector.
         return b"".join(self._chunks)
 
     async def aread(self, seconds: float) -> bytes:
@@ -67,7 +76,7 @@ class Exchange:
                 with suppress(ssl.SSLWantReadError, BlockingIOError):
                     while not self._is_complete:
                         self._advance_within(_MAX_REPLY_BYTES_ON_A_LOOP)
-                    return self._body()
+                    return b"".join(self._chunks)
             raise TimeoutError("timed out")
         finally:
             loop.remove_reader(descriptor)
@@ -99,32 +108,25 @@ class Exchange:
             self._received += len(data)
             try:
                 self._parser.feed_data(data)
-            except httptools.HttpParserCallbackError as error:
-                # The callbacks raise nothing of their own, so it is a signal handler's.
-                raise error.__context__ or error from None
             except (httptools.HttpParserError, httptools.HttpParserUpgrade):
                 raise ConnectionError("the reply was not HTTP") from None
+            if not self.status and _END_OF_HEAD in self._head:
+                self._read_head()
+            self._is_complete = bool(self.status) and _END_OF_BODY in self._head
         elif self.status and self._ends_at_close:
             self._is_complete = True
         else:
             raise ConnectionError("the connection was closed before the reply was whole")
 
-    # The parser calls these.
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        if name == b"date":
-            self.date = value.decode("latin-1")
-        elif name in (b"content-length", b"transfer-encoding"):
-            self._ends_at_close = False
-
-    def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:
-            self.status = status
-
-    def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-
-    def on_message_complete(self) -> None:
-        self._is_complete = bool(self.status)
-        self.keeps_alive = self._parser.should_keep_alive()
+    def _read_head(self) -> None:
+        if (status := self._parser.get_status_code()) < 200:
+            return
+        headers = {name.lower(): value for name, value in self._head.items()}
+        self.status = status
+        self.date = headers.get(b"date", b"").decode("latin-1")
+        self._ends_at_close = headers.keys().isdisjoint((b"content-length", b"transfer-encoding"))
+        self.keeps_alive = not (
+            self._ends_at_close
+            or self._parser.get_http_version() != "1.1"
+            or b"close" in headers.get(b"connection", b"").lower()
+        )
