@@ -4,11 +4,13 @@ import importlib
 import os
 import signal
 import threading
+from collections import Counter
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pytest
 
-from kubeffect import AlreadyCommitted, LedgerUnavailable
+from kubeffect import AlreadyCommitted, LedgerUnavailable, NotExecuted
 from kubeffect.calls.attempt import running
 from tests.library.shop import new_key, written
 from tests.support.signals import sweep
@@ -120,14 +122,41 @@ def test_a_signal_reaches_the_caller_wherever_it_arrives(shop, state, kind):
         importlib.import_module("opentelemetry.trace")  # So that the call has a span.
         shop.refund_another()
         with handler_that_raises(kind):
-            raised = sweep(lambda: refund(new_key() if state == "NEW" else shop.key))
+            try:
+                raise NotExecuted("Being handled, and not to be raised again.")
+            except NotExecuted:
+                raised = sweep(lambda: refund(new_key() if state == "NEW" else shop.key))
         assert [place for place, error in raised.items() if error is not kind] == []
         assert len(raised) > 100
 
     refund = shop.protected()
     shop.start() if state == "EXECUTING" else shop.refund()
     in_a_new_process(shop, work)  # Interrupted that often, it leaves renewals and spans behind.
-    assert shop.sent == 1
+    sent = Counter(write["payment"] for write in shop.provider.writes)
+    assert set(sent.values()) == {1}
+    assert "FAILED" not in {shop.space.status(key)["state"] for key in sent}
+
+
+def test_a_signal_during_the_last_look_at_the_arguments_leaves_the_key_free(shop):
+    @dataclass
+    class Order:
+        payment: str
+
+        @property
+        def key(self):
+            if shop.status and signals:
+                os.kill(os.getpid(), signals.pop())
+            return self.payment
+
+    @shop.ledger.protect(shop.action, key="{order.key}")
+    def refund(order):
+        return shop.provider.send(order.payment)
+
+    signals = [signal.SIGUSR1]
+    with raising_on_signal(SoftTimeLimit):
+        refund(Order(shop.key))
+    assert (shop.status["state"], shop.sent) == ("FAILED", 0)
+    assert (refund(Order(shop.key))["id"], shop.sent) == ("re_1", 1)
 
 
 @pytest.mark.parametrize("kind", [SoftTimeLimit, TimeoutError, KeyboardInterrupt])

@@ -51,9 +51,10 @@ class Course:
 
     def refuse_if_changed(self) -> None:
         """At the last moment: no other task runs between this and the executor's first line."""
+        ending, self.ending = self.ending, NEVER_STARTED  # Also if a signal ends the comparison.
         if not self._call.has_changed():
+            self.ending = ending
             return
-        self.ending = NEVER_STARTED
         message = (
             "An argument changed while the call waited for its claim, so it did not run. "
             "Pass a copy of anything that other code may alter."
