@@ -123,10 +123,13 @@ def test_a_waiter_that_is_stopped_leaves_the_holder_alone(desk, proxy):
 
 
 def test_no_command_starts_after_a_request_to_stop_that_did_not_end_the_claim(desk):
-    arguments = desk.command("true")[len(KUBEFFECT) :]
+    command = [sys.executable, "-c", _STOPPED_IN_A_FINALIZER]
+    command += desk.command("true")[len(KUBEFFECT) :]
 
-    ended = desk.finish(desk.spawn([sys.executable, "-c", _STOPPED_IN_A_FINALIZER, *arguments]))
+    with desk.space.ledger().run(desk.key, profile="Demo") as run:
+        ended = desk.finish(desk.spawn(command, run.environment()))
 
+    assert run.outcome.reason == "canceled"
     assert (ended.returncode, desk.runs, desk.status["state"]) == (143, 0, "FAILED")
     assert "Stopped by SIGTERM" in ended.stderr
     assert (desk.run("true").returncode, desk.runs) == (0, 1)

@@ -105,6 +105,7 @@ def exec_(
                     link.command = processes.process(leader)
                 ledger.call(action, execution.execute, key=key, kwargs=arguments, wait=wait)
             if execution.was_stopped_early:
+                stop_the_run(Stopped(), target)
                 raise Stopped
             code = _conclude(ledger, key, execution, target)
     except EffectError as error:
