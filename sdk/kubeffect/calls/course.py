@@ -44,16 +44,14 @@ class Course:
         self._pauses = pauses
         self._is_first_try = True
         self._has_asked_hook = False
-        self.ending = Report(Reason.RAISED)
+        self.ending = NEVER_STARTED
         self.outer = running.get()
         if self.outer is not None:
             self.outer.inner_calls_that_may_have_acted.add(self)
 
     def refuse_if_changed(self) -> None:
         """At the last moment: no other task runs between this and the executor's first line."""
-        ending, self.ending = self.ending, NEVER_STARTED  # Also if a signal ends the comparison.
         if not self._call.has_changed():
-            self.ending = ending
             return
         message = (
             "An argument changed while the call waited for its claim, so it did not run. "

@@ -173,12 +173,11 @@ def _executing(course: Course, call: Call, hold: Hold) -> Iterator[None]:
     try:
         hold.keep_alive()
     except NoThread:
-        course.ending = NEVER_STARTED
         raise _no_thread(call) from None
     course.refuse_if_changed()
     frame = Frame(hold, integrated_only=call.executor.integrated_only)
     running.set(frame)
-    course.was_sent = True
+    course.was_sent, course.ending = True, Report(Reason.RAISED)
     course.trace.attempt, course.trace.outcome = hold.attempt.number, "UNRECORDED"
     try:
         yield
