@@ -38,6 +38,13 @@ sys.addaudithook(on_event)
 sys.unraisablehook = lambda _: None
 main()
 """
+_STOPPED_BEFORE_THE_CLAIM = """
+import signal, sys
+from kubeffect.cli import main
+
+sys.addaudithook(lambda event, _: event == "os.fork" and signal.raise_signal(signal.SIGTERM))
+main()
+"""
 
 
 @pytest.mark.parametrize("code", [0, 100])
@@ -122,14 +129,18 @@ def test_a_waiter_that_is_stopped_leaves_the_holder_alone(desk, proxy):
     assert (desk.finish(holder).returncode, desk.runs) == (0, 1)
 
 
-def test_no_command_starts_after_a_request_to_stop_that_did_not_end_the_claim(desk):
-    command = [sys.executable, "-c", _STOPPED_IN_A_FINALIZER]
-    command += desk.command("true")[len(KUBEFFECT) :]
+@pytest.mark.parametrize(
+    ("program", "state"),
+    [(_STOPPED_IN_A_FINALIZER, "FAILED"), (_STOPPED_BEFORE_THE_CLAIM, None)],
+    ids=["in a finalizer", "before the claim"],
+)
+def test_an_early_request_to_stop_starts_no_command_and_cancels_the_run(desk, program, state):
+    command = [sys.executable, "-c", program, *desk.command("true")[len(KUBEFFECT) :]]
 
     with desk.space.ledger().run(desk.key, profile="Demo") as run:
         ended = desk.finish(desk.spawn(command, run.environment()))
 
     assert run.outcome.reason == "canceled"
-    assert (ended.returncode, desk.runs, desk.status["state"]) == (143, 0, "FAILED")
+    assert (ended.returncode, desk.runs, desk.status.get("state")) == (143, 0, state)
     assert "Stopped by SIGTERM" in ended.stderr
     assert (desk.run("true").returncode, desk.runs) == (0, 1)

@@ -16,7 +16,7 @@ from kubeffect.cli.durations import duration_flag
 from kubeffect.cli.exec import codes
 from kubeffect.cli.exec.codes import Exit
 from kubeffect.cli.exec.execution import Doubt, Execution, Stopped
-from kubeffect.cli.exec.options import Wrapper, arguments_of, exit_codes, key_of, stop_the_run
+from kubeffect.cli.exec.options import Wrapper, arguments_of, exit_codes, key_of, stopping_the_run
 from kubeffect.cli.options import namespace_name, target_options
 from kubeffect.cli.output import hint, warn
 from kubeffect.core.keys import check_action, effect_name
@@ -89,23 +89,22 @@ def exec_(
     process = child.Child(command)
     execution = Execution(process, not_executed)
     try:
-        with child.handling(child.STOP_SIGNALS, execution.stop):
-            try:
+        with (
+            child.handling(child.STOP_SIGNALS, execution.stop),
+            stopping_the_run(Stopped, target),
+        ):
+            with stopping_the_run(Exception, target):
                 arguments = arguments_of(texts, documents)
                 key = key_of(key, key_template, arguments)
                 check_action(action)
                 effect_name(key)
                 ledger = Ledger(namespace=namespace)
                 link = ledger._link = DelegatingLink(target, namespace, TIMEOUT)
-            except BaseException as error:
-                stop_the_run(error, target)
-                raise
             with process, suppress(AlreadyCommitted, NotExecuted, Doubt):
                 if leader := process.group_leader:
                     link.command = processes.process(leader)
                 ledger.call(action, execution.execute, key=key, kwargs=arguments, wait=wait)
             if execution.was_stopped_early:
-                stop_the_run(Stopped(), target)
                 raise Stopped
             code = _conclude(ledger, key, execution, target)
     except EffectError as error:

@@ -30,7 +30,7 @@ class Execution:
     def stop(self, number: signal.Signals) -> None:
         """Handles signals while no command runs. Its outcome is recorded whatever comes."""
         is_first, self.stopped_by = self.stopped_by is None, self.stopped_by or number
-        if is_first and self.exit_code is None:
+        if is_first and self.was_stopped_early:
             raise Stopped
 
     @property

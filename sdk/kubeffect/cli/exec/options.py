@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 
 import click
@@ -33,7 +33,7 @@ class Wrapper(click.Command):
             if not ctx.resilient_parsing and ctx.params["command"] != after:
                 raise click.UsageError("Put -- between kubeffect's options and the command.", ctx)
         except click.UsageError as error:
-            stop_the_run(error, _target_among(own))
+            _stop_the_run(error, _target_among(own))
             raise
         return rest
 
@@ -46,7 +46,16 @@ def _target_among(args: list[str]) -> Target:
     return Target(**found.params)
 
 
-def stop_the_run(error: BaseException, target: Target) -> None:
+@contextmanager
+def stopping_the_run(kind: type[BaseException], target: Target) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        _stop_the_run(error, target)
+        raise
+
+
+def _stop_the_run(error: BaseException, target: Target) -> None:
     """A script may ignore our exit code, and its run would pass for complete without this step."""
     if isinstance(error, click.UsageError):
         error = InvalidCall("The command line is wrong.", reason="InvalidArgument")
