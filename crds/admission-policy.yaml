@@ -174,6 +174,14 @@ spec:
     expression: |-
       variables.changed.exists(field, field in ['leaseExpiresAt', 'facts'])
       || ('state' in variables.changed && variables.source == '')
+  - name: counts
+    expression: |-
+      'observed' in variables.changed
+      && variables.changed.all(field, field in ['observed', 'conditions'])
+      && object.status.?conditions.orValue([]).filter(c, c.type != 'ResolutionOvertaken')
+      == oldObject.status.?conditions.orValue([]).filter(c, c.type != 'ResolutionOvertaken')
+      && size(object.status.?conditions.orValue([]))
+      >= size(oldObject.status.?conditions.orValue([]))
   - name: request
     expression: object.metadata.?annotations[?'kubeffect.io/reconcile']
   - name: requests
@@ -241,14 +249,19 @@ spec:
     reason: Forbidden
   - expression: '!(variables.source in [''Verifier'', ''Resolution''] || variables.changed.exists(field,
       !(field in [''state'', ''history'', ''result'', ''leaseExpiresAt'', ''facts'', ''attention'', ''conditions'',
-      ''workerGone'']))) || variables.settle'
+      ''workerGone'', ''observed'']))) || variables.settle'
     message: recording evidence or a resolution needs the verb 'settle' on effects, which the ClusterRole
       kubeffect-settler has
     reason: Forbidden
   - expression: '!(variables.changed.exists(field, field != ''workerGone'') && variables.source == ''''
-      && !(object.spec.attempt.by == request.userInfo.username && variables.execute)) || variables.settle'
+      && !(object.spec.attempt.by == request.userInfo.username && variables.execute) && !variables.counts)
+      || variables.settle'
     message: changing the conditions of another's attempt needs the verb 'settle' on effects, which the
       ClusterRole kubeffect-settler has
+    reason: Forbidden
+  - expression: '!(''observed'' in variables.changed) || variables.execute'
+    message: 'counting a call under mode: Observe needs the verb ''execute'' on effects, which the ClusterRole
+      kubeffect-executor has'
     reason: Forbidden
   - expression: '!(''workerGone'' in variables.changed && !variables.settle) || variables.execute'
     message: saying that a worker is gone needs the verb 'execute' on effects, which the ClusterRole kubeffect-executor

@@ -23,6 +23,9 @@ spec:
     - name: Actions
       type: string
       jsonPath: .spec.actions
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
     - name: Doubts
       type: integer
       jsonPath: .status.doubts
@@ -90,6 +93,13 @@ spec:
                   maxLength: 128
                   pattern: ^(\*|[A-Za-z0-9][A-Za-z0-9._:/-]*\*?)$
                   type: string
+              mode:
+                enum:
+                - Enforce
+                - Observe
+                type: string
+                description: 'Observe: nothing is protected. Every call runs, and what Enforce would have
+                  done is counted. Omitted: Enforce.'
               key:
                 maxLength: 1024
                 minLength: 1
@@ -156,8 +166,8 @@ spec:
                       maxLength: 2048
                       minLength: 1
                       type: string
-                      description: 'CEL over `args`, `action` and `user` that gives true or false. Omitted:
-                        every call.'
+                      description: 'CEL over `args`, `action`, `user` and `context` that gives true or
+                        false. Omitted: every call.'
                     decision:
                       enum:
                       - Allow

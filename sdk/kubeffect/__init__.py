@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from kubeffect.api.observation import Binding
     from kubeffect.api.run import RunOutcome
     from kubeffect.client.attempt import Attempt, current
+    from kubeffect.client.call_context import context
     from kubeffect.client.default import protect, run, use
     from kubeffect.client.ledger import Ledger
     from kubeffect.client.records import EffectRecord
@@ -63,6 +64,7 @@ __all__ = [
     "RunRefused",
     "RunStopped",
     "State",
+    "context",
     "current",
     "outside_runs",
     "protect",
@@ -78,6 +80,7 @@ _HOMES = {
     "Binding": "api.observation",
     "Attempt": "client.attempt",
     "current": "client.attempt",
+    "context": "client.call_context",
     "protect": "client.default",
     "use": "client.default",
     "run": "client.default",

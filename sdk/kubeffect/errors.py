@@ -18,13 +18,18 @@ _PASSED_ON = {"kubeffect": "passed on"}
 class NotExecuted(Exception):
     """Raise this in an executor only when it is certain that nothing was done.
 
-    The Effect becomes `FAILED`, which lets the call run again. The text is stored.
+    The Effect becomes `FAILED`, which lets the call run again. The text is stored. With
+    `permanent=True`, these arguments are not tried again.
     """
+
+    permanent = False
 
     # When it last ended an executor, by the monotonic clock. It speaks for no executor around that.
     _left_at: float = -math.inf
 
-    def __init__(self, *args: object, **options: object) -> None:
+    def __init__(self, *args: object, permanent: bool | None = None, **options: object) -> None:
+        if permanent is not None:  # A subclass may set it for all of its errors.
+            self.permanent = bool(permanent)
         if args and type(args[-1]) is dict and args[-1] == _PASSED_ON:
             args, self._left_at = args[:-1], math.inf
         super().__init__(*args, **options)

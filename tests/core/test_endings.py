@@ -3,7 +3,7 @@ from itertools import product
 from kubeffect.core.effects.endings import NotExecutedFacts, of_refusal
 from kubeffect.core.effects.history import Reason
 
-FACTS = [name for name in NotExecutedFacts.__annotations__ if name != "text"]
+FACTS = [name for name in NotExecutedFacts.__annotations__ if name not in ("text", "permanent")]
 
 
 def test_a_refusal_fails_an_attempt_only_when_it_speaks_for_all_of_it():

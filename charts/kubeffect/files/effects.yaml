@@ -196,7 +196,7 @@ spec:
                       traced.
                   argumentsDigest:
                     description: A SHA-256 digest of the call's arguments, without those that are at their
-                      default.
+                      default. It is `any` on a seeded Effect, which replays for any arguments.
                     maxLength: 128
                     minLength: 1
                     type: string
@@ -225,10 +225,15 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     description: The arguments that the policy's `record` names.
+                  context:
+                    maxLength: 2048
+                    type: string
+                    description: What the caller gave to `kubeffect.context`, as JSON text. It is the
+                      caller's own word.
                   idempotencyKey:
                     description: The key for the provider. It stays the same while any attempt may have
                       used it.
-                    maxLength: 128
+                    maxLength: 255
                     minLength: 1
                     type: string
                   policy:
@@ -254,6 +259,11 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                     description: 'On an undo: the name of the committed Effect that it undoes.'
+                  wouldRefuse:
+                    maxLength: 64
+                    type: string
+                    description: 'Under `mode: Observe`: the reason for which Enforce would not have started
+                      this attempt.'
                 x-kubernetes-map-type: atomic
               resolution:
                 required:
@@ -263,9 +273,10 @@ spec:
                 - reason
                 type: object
                 x-kubernetes-validations:
-                - message: result goes only with COMMITTED, and newIdempotencyKey only with FAILED
+                - message: result goes only with COMMITTED, and newIdempotencyKey and permanent only with
+                    FAILED
                   rule: (!has(self.result) || self.outcome == 'COMMITTED') && (self.outcome == 'FAILED'
-                    || !self.?newIdempotencyKey.orValue(false))
+                    || !(self.?newIdempotencyKey.orValue(false) || self.?permanent.orValue(false)))
                 description: A person's word on what happened. The operator records or rejects it, and
                   removes it.
                 properties:
@@ -294,11 +305,16 @@ spec:
                   result:
                     maxLength: 16384
                     type: string
-                    description: 'With COMMITTED: the result for later callers, as JSON text.'
+                    description: 'With COMMITTED: the result for later callers, as JSON text. It may add
+                      or correct the result of an Effect that is already COMMITTED.'
                   newIdempotencyKey:
                     type: boolean
                     description: 'With FAILED: give the next attempt a new idempotency key, for a provider
-                      that has cached an error under the old one.'
+                      that has cached an error under the old one. The Effect may already be FAILED.'
+                  permanent:
+                    type: boolean
+                    description: 'With FAILED: these arguments are not tried again. The Effect may already
+                      be FAILED.'
                   seen:
                     minimum: 0
                     type: integer
@@ -414,6 +430,38 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 description: What the executor bound for the verifier before it sent the call.
+              observed:
+                type: object
+                description: 'The calls that ran under `mode: Observe`, and that Enforce would have stopped.'
+                properties:
+                  attemptId:
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                    description: The latest attempt beside which a call ran unclaimed. Only a person can
+                      make it FAILED.
+                  lastCallId:
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                    description: Random, and new at every such call. It tells a caller that it has been
+                      counted.
+                  lastCallAt:
+                    format: date-time
+                    pattern: ^[^.]*(\.\d{1,6})?Z$
+                    type: string
+                    description: When the latest such call was counted.
+                  wouldReplay:
+                    minimum: 1
+                    type: integer
+                    description: How many would have got the stored result.
+                  wouldRefuse:
+                    maxProperties: 16
+                    type: object
+                    description: How many would have been refused, by reason. The latest attempt's own
+                      `wouldRefuse` is added only when another replaces it.
+                    additionalProperties:
+                      type: integer
               history:
                 default: []
                 description: What happened, oldest first. Append-only.
@@ -474,13 +522,14 @@ spec:
                     result:
                       maxLength: 16384
                       type: string
-                      description: The result of a success that was reported late, as JSON text.
+                      description: The result that came with a late success, or with a person's correction,
+                        as JSON text.
                     argumentsDigest:
                       maxLength: 128
                       minLength: 1
                       type: string
-                      description: The arguments that this late success, this backup or this denial is
-                        about.
+                      description: The arguments that this late success, backup, denial or permanent refusal
+                        is about.
                     fullArguments:
                       required:
                       - paths
@@ -502,6 +551,9 @@ spec:
                           maxLength: 128
                           minLength: 1
                           type: string
+                    permanent:
+                      type: boolean
+                      description: 'On a failure: those arguments are not tried again.'
                     replaced:
                       required:
                       - argumentsDigest
@@ -534,6 +586,12 @@ spec:
                               maxLength: 128
                               minLength: 1
                               type: string
+                        idempotencyKey:
+                          maxLength: 255
+                          minLength: 1
+                          type: string
+                          description: The key that these arguments get again, because the provider may
+                            know them by it.
                     approved:
                       required:
                       - requestedBy
@@ -838,8 +896,9 @@ spec:
         x-kubernetes-validations:
         - rule: |-
             ([self.status].all(n, n.state == 'COMMITTED' && size(n.history) == 2
-              && !has(n.attention) && !has(n.conditions)
-              && [oldSelf.status].all(o, o.state == 'EXECUTING' && size(o.history) == 1 && !has(o.attention))
+              && !has(n.attention) && !has(n.conditions) && !has(n.observed)
+              && [oldSelf.status].all(o, o.state == 'EXECUTING' && size(o.history) == 1 && !has(o.attention)
+                && !has(o.observed))
               && [n.history[1]].all(e, e.source == 'Executor' && e.state == 'COMMITTED'
                 && e.attempt == self.spec.attempt.number))
             && self.status.history[0] == oldSelf.status.history[0] && self.spec == oldSelf.spec)
@@ -851,6 +910,7 @@ spec:
                   ? ((oldSelf.status.state in ['FAILED', 'PENDING_APPROVAL']) && self.status.state in ['EXECUTING', 'PENDING_APPROVAL'])
                     && (self.spec.attempt.id != oldSelf.spec.attempt.id)
                     && (!has(oldSelf.spec.resolution) || oldSelf.spec.resolution.outcome != 'COMMITTED')
+                    && (self.spec.attempt.?wouldRefuse.orValue('') == 'PermanentlyRefused' || !oldSelf.status.history.exists(e, has(e.permanent) && e.permanent && has(e.argumentsDigest) && (has(e.fullArguments) && has(self.spec.attempt.fullArguments) ? e.fullArguments.digest == self.spec.attempt.fullArguments.digest : e.argumentsDigest == self.spec.attempt.argumentsDigest)))
                     && (!has(self.spec.approvals))
                     && (!(oldSelf.status.state == 'PENDING_APPROVAL') || !has(oldSelf.spec.approvals) || oldSelf.spec.approvals.all(user, approval, approval.decision == 'Approve'))
                     && (oldSelf.status.state == 'PENDING_APPROVAL' && self.spec.attempt.number == oldSelf.spec.attempt.number
@@ -869,7 +929,7 @@ spec:
               : true)
             && (size(self.status.history) > size(oldSelf.status.history)
               ? (self.status.state != oldSelf.status.state
-                  ? (oldSelf.status.state + self.status.state + self.status.history[size(self.status.history) - 1].source in ['EXECUTINGCOMMITTEDExecutor', 'EXECUTINGCOMMITTEDVerifier', 'EXECUTINGCOMMITTEDResolution', 'EXECUTINGFAILEDExecutor', 'EXECUTINGFAILEDVerifier', 'EXECUTINGFAILEDResolution', 'EXECUTINGAMBIGUOUSExecutor', 'EXECUTINGAMBIGUOUSCaller', 'AMBIGUOUSCOMMITTEDVerifier', 'AMBIGUOUSCOMMITTEDResolution', 'AMBIGUOUSFAILEDVerifier', 'AMBIGUOUSFAILEDResolution', 'FAILEDEXECUTINGCaller', 'FAILEDAMBIGUOUSExecutor', 'FAILEDAMBIGUOUSVerifier', 'FAILEDAMBIGUOUSResolution', 'FAILEDAMBIGUOUSRestore', 'FAILEDPENDING_APPROVALCaller', 'PENDING_APPROVALEXECUTINGCaller', 'PENDING_APPROVALPENDING_APPROVALCaller', 'PENDING_APPROVALFAILEDApprover', 'PENDING_APPROVALAMBIGUOUSExecutor', 'PENDING_APPROVALAMBIGUOUSVerifier', 'PENDING_APPROVALAMBIGUOUSResolution', 'PENDING_APPROVALAMBIGUOUSRestore'])
+                  ? (oldSelf.status.state + self.status.state + self.status.history[size(self.status.history) - 1].source in ['EXECUTINGCOMMITTEDExecutor', 'EXECUTINGCOMMITTEDVerifier', 'EXECUTINGCOMMITTEDResolution', 'EXECUTINGFAILEDExecutor', 'EXECUTINGFAILEDVerifier', 'EXECUTINGFAILEDResolution', 'EXECUTINGAMBIGUOUSExecutor', 'EXECUTINGAMBIGUOUSCaller', 'AMBIGUOUSCOMMITTEDVerifier', 'AMBIGUOUSCOMMITTEDResolution', 'AMBIGUOUSFAILEDVerifier', 'AMBIGUOUSFAILEDResolution', 'FAILEDEXECUTINGCaller', 'FAILEDAMBIGUOUSCaller', 'FAILEDAMBIGUOUSExecutor', 'FAILEDAMBIGUOUSVerifier', 'FAILEDAMBIGUOUSResolution', 'FAILEDAMBIGUOUSRestore', 'FAILEDPENDING_APPROVALCaller', 'PENDING_APPROVALEXECUTINGCaller', 'PENDING_APPROVALPENDING_APPROVALCaller', 'PENDING_APPROVALFAILEDApprover', 'PENDING_APPROVALAMBIGUOUSCaller', 'PENDING_APPROVALAMBIGUOUSExecutor', 'PENDING_APPROVALAMBIGUOUSVerifier', 'PENDING_APPROVALAMBIGUOUSResolution', 'PENDING_APPROVALAMBIGUOUSRestore'])
                   : (self.status.history[size(self.status.history) - 1].source != 'Executor' || !oldSelf.status.history.exists(e, e.source == 'Executor' && e.attempt == self.status.history[size(self.status.history) - 1].attempt)))
                 && (self.status.history[size(self.status.history) - 1].state == self.status.state)
                 && (self.status.history[size(self.status.history) - 1].attempt == self.spec.attempt.number || (self.status.history[size(self.status.history) - 1].attempt < self.spec.attempt.number && (!(self.status.state != oldSelf.status.state) || ((oldSelf.status.state in ['FAILED', 'PENDING_APPROVAL']) && self.status.state == 'AMBIGUOUS'))))
@@ -888,7 +948,7 @@ spec:
               : true)
             && (oldSelf.status.state != 'EXECUTING' && self.status.state != 'EXECUTING'
               ? ((has(oldSelf.status.leaseExpiresAt) ? has(self.status.leaseExpiresAt) && self.status.leaseExpiresAt == oldSelf.status.leaseExpiresAt : !has(self.status.leaseExpiresAt)) && (has(oldSelf.status.facts) ? has(self.status.facts) && self.status.facts == oldSelf.status.facts : !has(self.status.facts)))
-                && (oldSelf.status.state != 'COMMITTED' || (has(oldSelf.status.result) ? has(self.status.result) && self.status.result == oldSelf.status.result : !has(self.status.result)))
+                && (oldSelf.status.state != 'COMMITTED' || (has(oldSelf.status.result) ? has(self.status.result) && self.status.result == oldSelf.status.result : !has(self.status.result)) || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution' && has(oldSelf.spec.resolution) && has(oldSelf.spec.resolution.result) && has(self.status.result) && self.status.result == oldSelf.spec.resolution.result && has(self.status.history[size(self.status.history) - 1].result) && self.status.history[size(self.status.history) - 1].result == oldSelf.spec.resolution.result))
                 && (!(oldSelf.status.state in ['FAILED', 'PENDING_APPROVAL']) || self.status.state != 'AMBIGUOUS' || (has(self.status.attention) && self.status.attention == 'Conflict'))
                 && (self.status.state == 'PENDING_APPROVAL'
                   ? (oldSelf.status.state == 'PENDING_APPROVAL' || self.spec.attempt != oldSelf.spec.attempt)
@@ -904,6 +964,13 @@ spec:
                 && ((has(self.status.attention) && self.status.attention == 'Conflict') == (has(self.status.conditions) && self.status.conditions.exists(c, c.type == 'Conflict' && c.status == 'True')))
                 && ((self.status.state == 'PENDING_APPROVAL') == (has(self.status.attention) && self.status.attention == 'AwaitingApproval'))
                 && ((has(oldSelf.status.attention) ? has(self.status.attention) && self.status.attention == oldSelf.status.attention : !has(self.status.attention)) || ((has(self.status.attention) && self.status.attention == 'Conflict') ? size(self.status.history) > size(oldSelf.status.history) : oldSelf.status.state == 'EXECUTING' || self.spec.attempt != oldSelf.spec.attempt || (size(self.status.history) > size(oldSelf.status.history) && (self.status.state != oldSelf.status.state || self.status.history[size(self.status.history) - 1].source == 'Resolution'))))
+              : true)
+            && (has(oldSelf.status.observed) || has(self.status.observed)
+              ? (has(self.status.observed) && (self.status.observed.?attemptId.orValue('') in [oldSelf.status.?observed.?attemptId.orValue(''), self.spec.attempt.id]))
+                && (has(self.status.observed) && self.status.observed.?attemptId.orValue('') == self.spec.attempt.id
+                  ? (!(self.status.state != oldSelf.status.state) || self.status.state != 'FAILED' || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution'))
+                    && (!(self.status.state in ['FAILED', 'PENDING_APPROVAL']) || self.status.state != oldSelf.status.state || (has(oldSelf.status.observed) ? has(self.status.observed) && self.status.observed == oldSelf.status.observed : !has(self.status.observed)))
+                  : true)
               : true))
           message: this change to an Effect is not allowed
           messageExpression: |-
@@ -919,6 +986,8 @@ spec:
               ? 'a claim needs the next spec.attempt.number and a new spec.attempt.id' :
             (self.spec != oldSelf.spec) && (self.spec.attempt != oldSelf.spec.attempt) && !(!has(oldSelf.spec.resolution) || oldSelf.spec.resolution.outcome != 'COMMITTED')
               ? 'spec.resolution says that the call took effect, so it may not be claimed' :
+            (self.spec != oldSelf.spec) && (self.spec.attempt != oldSelf.spec.attempt) && !(self.spec.attempt.?wouldRefuse.orValue('') == 'PermanentlyRefused' || !oldSelf.status.history.exists(e, has(e.permanent) && e.permanent && has(e.argumentsDigest) && (has(e.fullArguments) && has(self.spec.attempt.fullArguments) ? e.fullArguments.digest == self.spec.attempt.fullArguments.digest : e.argumentsDigest == self.spec.attempt.argumentsDigest)))
+              ? 'these arguments were refused permanently, so they may not be claimed again' :
             (self.spec != oldSelf.spec) && (self.spec.attempt != oldSelf.spec.attempt) && !(!has(self.spec.approvals))
               ? 'a claim must remove spec.approvals: they are used once' :
             (self.spec != oldSelf.spec) && (self.spec.attempt != oldSelf.spec.attempt) && !(!(oldSelf.status.state == 'PENDING_APPROVAL') || !has(oldSelf.spec.approvals) || oldSelf.spec.approvals.all(user, approval, approval.decision == 'Approve'))
@@ -943,7 +1012,7 @@ spec:
               ? 'an approval must name the latest attempt. The request may have changed: read it again' :
             (self.spec != oldSelf.spec) && !(self.spec.attempt != oldSelf.spec.attempt) && (!(has(oldSelf.spec.approvals) ? has(self.spec.approvals) && self.spec.approvals == oldSelf.spec.approvals : !has(self.spec.approvals))) && !(!has(oldSelf.spec.approvals) || oldSelf.spec.approvals.all(user, approval, approval.decision == 'Approve' || (has(self.spec.approvals) && user in self.spec.approvals && self.spec.approvals[user] == approval)))
               ? 'a denial is final' :
-            (size(self.status.history) > size(oldSelf.status.history)) && (self.status.state != oldSelf.status.state) && !(oldSelf.status.state + self.status.state + self.status.history[size(self.status.history) - 1].source in ['EXECUTINGCOMMITTEDExecutor', 'EXECUTINGCOMMITTEDVerifier', 'EXECUTINGCOMMITTEDResolution', 'EXECUTINGFAILEDExecutor', 'EXECUTINGFAILEDVerifier', 'EXECUTINGFAILEDResolution', 'EXECUTINGAMBIGUOUSExecutor', 'EXECUTINGAMBIGUOUSCaller', 'AMBIGUOUSCOMMITTEDVerifier', 'AMBIGUOUSCOMMITTEDResolution', 'AMBIGUOUSFAILEDVerifier', 'AMBIGUOUSFAILEDResolution', 'FAILEDEXECUTINGCaller', 'FAILEDAMBIGUOUSExecutor', 'FAILEDAMBIGUOUSVerifier', 'FAILEDAMBIGUOUSResolution', 'FAILEDAMBIGUOUSRestore', 'FAILEDPENDING_APPROVALCaller', 'PENDING_APPROVALEXECUTINGCaller', 'PENDING_APPROVALPENDING_APPROVALCaller', 'PENDING_APPROVALFAILEDApprover', 'PENDING_APPROVALAMBIGUOUSExecutor', 'PENDING_APPROVALAMBIGUOUSVerifier', 'PENDING_APPROVALAMBIGUOUSResolution', 'PENDING_APPROVALAMBIGUOUSRestore'])
+            (size(self.status.history) > size(oldSelf.status.history)) && (self.status.state != oldSelf.status.state) && !(oldSelf.status.state + self.status.state + self.status.history[size(self.status.history) - 1].source in ['EXECUTINGCOMMITTEDExecutor', 'EXECUTINGCOMMITTEDVerifier', 'EXECUTINGCOMMITTEDResolution', 'EXECUTINGFAILEDExecutor', 'EXECUTINGFAILEDVerifier', 'EXECUTINGFAILEDResolution', 'EXECUTINGAMBIGUOUSExecutor', 'EXECUTINGAMBIGUOUSCaller', 'AMBIGUOUSCOMMITTEDVerifier', 'AMBIGUOUSCOMMITTEDResolution', 'AMBIGUOUSFAILEDVerifier', 'AMBIGUOUSFAILEDResolution', 'FAILEDEXECUTINGCaller', 'FAILEDAMBIGUOUSCaller', 'FAILEDAMBIGUOUSExecutor', 'FAILEDAMBIGUOUSVerifier', 'FAILEDAMBIGUOUSResolution', 'FAILEDAMBIGUOUSRestore', 'FAILEDPENDING_APPROVALCaller', 'PENDING_APPROVALEXECUTINGCaller', 'PENDING_APPROVALPENDING_APPROVALCaller', 'PENDING_APPROVALFAILEDApprover', 'PENDING_APPROVALAMBIGUOUSCaller', 'PENDING_APPROVALAMBIGUOUSExecutor', 'PENDING_APPROVALAMBIGUOUSVerifier', 'PENDING_APPROVALAMBIGUOUSResolution', 'PENDING_APPROVALAMBIGUOUSRestore'])
               ? 'status.state may not be changed this way. To settle a doubt, set spec.resolution: see kubectl explain effect.spec.resolution' :
             (size(self.status.history) > size(oldSelf.status.history)) && !(self.status.state != oldSelf.status.state) && !(self.status.history[size(self.status.history) - 1].source != 'Executor' || !oldSelf.status.history.exists(e, e.source == 'Executor' && e.attempt == self.status.history[size(self.status.history) - 1].attempt))
               ? 'an attempt reports once' :
@@ -971,8 +1040,8 @@ spec:
               ? 'a claim needs the next spec.attempt.number and a new spec.attempt.id' :
             (oldSelf.status.state != 'EXECUTING' && self.status.state != 'EXECUTING') && !((has(oldSelf.status.leaseExpiresAt) ? has(self.status.leaseExpiresAt) && self.status.leaseExpiresAt == oldSelf.status.leaseExpiresAt : !has(self.status.leaseExpiresAt)) && (has(oldSelf.status.facts) ? has(self.status.facts) && self.status.facts == oldSelf.status.facts : !has(self.status.facts)))
               ? 'status.leaseExpiresAt and status.facts change only while EXECUTING' :
-            (oldSelf.status.state != 'EXECUTING' && self.status.state != 'EXECUTING') && !(oldSelf.status.state != 'COMMITTED' || (has(oldSelf.status.result) ? has(self.status.result) && self.status.result == oldSelf.status.result : !has(self.status.result)))
-              ? 'a committed result is final' :
+            (oldSelf.status.state != 'EXECUTING' && self.status.state != 'EXECUTING') && !(oldSelf.status.state != 'COMMITTED' || (has(oldSelf.status.result) ? has(self.status.result) && self.status.result == oldSelf.status.result : !has(self.status.result)) || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution' && has(oldSelf.spec.resolution) && has(oldSelf.spec.resolution.result) && has(self.status.result) && self.status.result == oldSelf.spec.resolution.result && has(self.status.history[size(self.status.history) - 1].result) && self.status.history[size(self.status.history) - 1].result == oldSelf.spec.resolution.result))
+              ? 'a committed result changes only by a resolution, and its history entry repeats it' :
             (oldSelf.status.state != 'EXECUTING' && self.status.state != 'EXECUTING') && !(!(oldSelf.status.state in ['FAILED', 'PENDING_APPROVAL']) || self.status.state != 'AMBIGUOUS' || (has(self.status.attention) && self.status.attention == 'Conflict'))
               ? 'only a Conflict makes a FAILED Effect AMBIGUOUS, or a request' :
             (oldSelf.status.state != 'EXECUTING' && self.status.state != 'EXECUTING') && (self.status.state == 'PENDING_APPROVAL') && !(oldSelf.status.state == 'PENDING_APPROVAL' || self.spec.attempt != oldSelf.spec.attempt)
@@ -993,4 +1062,10 @@ spec:
               ? 'status.attention is AwaitingApproval exactly while the state is PENDING_APPROVAL' :
             (has(oldSelf.status.attention) || has(self.status.attention) || has(self.status.conditions)) && !((has(oldSelf.status.attention) ? has(self.status.attention) && self.status.attention == oldSelf.status.attention : !has(self.status.attention)) || ((has(self.status.attention) && self.status.attention == 'Conflict') ? size(self.status.history) > size(oldSelf.status.history) : oldSelf.status.state == 'EXECUTING' || self.spec.attempt != oldSelf.spec.attempt || (size(self.status.history) > size(oldSelf.status.history) && (self.status.state != oldSelf.status.state || self.status.history[size(self.status.history) - 1].source == 'Resolution'))))
               ? 'status.attention changes only with a history entry that explains it' :
+            (has(oldSelf.status.observed) || has(self.status.observed)) && !(has(self.status.observed) && (self.status.observed.?attemptId.orValue('') in [oldSelf.status.?observed.?attemptId.orValue(''), self.spec.attempt.id]))
+              ? 'status.observed is never removed, and its attemptId moves only to the latest attempt' :
+            (has(oldSelf.status.observed) || has(self.status.observed)) && (has(self.status.observed) && self.status.observed.?attemptId.orValue('') == self.spec.attempt.id) && !(!(self.status.state != oldSelf.status.state) || self.status.state != 'FAILED' || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution'))
+              ? 'under mode: Observe a call ran beside this attempt, so only a person makes it FAILED' :
+            (has(oldSelf.status.observed) || has(self.status.observed)) && (has(self.status.observed) && self.status.observed.?attemptId.orValue('') == self.spec.attempt.id) && !(!(self.status.state in ['FAILED', 'PENDING_APPROVAL']) || self.status.state != oldSelf.status.state || (has(oldSelf.status.observed) ? has(self.status.observed) && self.status.observed == oldSelf.status.observed : !has(self.status.observed)))
+              ? 'a call that runs with no claim must raise a Conflict on a key that has not acted' :
             'refused'

@@ -35,10 +35,15 @@ MAX_HOOK_LENGTH = 253
 MAX_APPROVERS = 32
 MAX_APPROVALS_REQUIRED = 8
 MAX_APPROVAL_REASON_LENGTH = 256
+MAX_IDEMPOTENCY_KEY_LENGTH = 255
+MAX_CONTEXT_BYTES = 2 * 1024
+MAX_CAUSES = 16
 
 User = Annotated[str, Field(min_length=1, max_length=512)]
 AttemptNumber = Annotated[int, Field(ge=1)]
 Token = Annotated[str, Field(min_length=1, max_length=128)]
+IdempotencyKey = Annotated[str, Field(min_length=1, max_length=MAX_IDEMPOTENCY_KEY_LENGTH)]
+Code = Annotated[str, Field(max_length=64)]
 Message = Annotated[str, Field(max_length=MAX_MESSAGE_LENGTH)]
 ResultText = Annotated[str, Field(max_length=MAX_RESULT_BYTES)]
 ApprovalCount = Annotated[int, Field(ge=1, le=MAX_APPROVALS_REQUIRED)]
@@ -94,6 +99,8 @@ class Digests(Model):
     """As in `spec.attempt`."""
     full_arguments: FullArguments | None = None
     """As in `spec.attempt`."""
+    idempotency_key: IdempotencyKey | None = None
+    """The key that these arguments get again, because the provider may know them by it."""
 
 
 class AttemptSpec(Model):
@@ -110,12 +117,15 @@ class AttemptSpec(Model):
     trace_id: str | None = Field(None, max_length=32, pattern="^[0-9a-f]{32}$")
     """The id of the OpenTelemetry trace that the call was part of, if it was traced."""
     arguments_digest: Token
-    """A SHA-256 digest of the call's arguments, without those that are at their default."""
+    """A SHA-256 digest of the call's arguments, without those that are at their default. It is
+    `any` on a seeded Effect, which replays for any arguments."""
     full_arguments: FullArguments | None = None
     """The arguments with their defaults. A repeat must agree on these."""
     arguments: OpenObject | None = None
     """The arguments that the policy's `record` names."""
-    idempotency_key: Token
+    context: str | None = Field(None, max_length=MAX_CONTEXT_BYTES)
+    """What the caller gave to `kubeffect.context`, as JSON text. It is the caller's own word."""
+    idempotency_key: IdempotencyKey
     """The key for the provider. It stays the same while any attempt may have used it."""
     policy: ObjectName | None = None
     """The EffectPolicy that allowed the attempt."""
@@ -127,6 +137,8 @@ class AttemptSpec(Model):
     """How many people must approve it before it starts. Absent if the policy asked for none."""
     compensates: ObjectName | None = None
     """On an undo: the name of the committed Effect that it undoes."""
+    would_refuse: Code | None = None
+    """Under `mode: Observe`: the reason for which Enforce would not have started this attempt."""
 
 
 class Approval(Model):
@@ -155,8 +167,9 @@ class Resolution(Model):
     model_config = ConfigDict(
         json_schema_extra=rule(
             "(!has(self.result) || self.outcome == 'COMMITTED')"
-            " && (self.outcome == 'FAILED' || !self.?newIdempotencyKey.orValue(false))",
-            "result goes only with COMMITTED, and newIdempotencyKey only with FAILED",
+            " && (self.outcome == 'FAILED' || !(self.?newIdempotencyKey.orValue(false)"
+            " || self.?permanent.orValue(false)))",
+            "result goes only with COMMITTED, and newIdempotencyKey and permanent only with FAILED",
         )
     )
 
@@ -170,10 +183,13 @@ class Resolution(Model):
     reason: Message = Field(min_length=1)
     """How you know. It is kept in the history."""
     result: ResultText | None = None
-    """With COMMITTED: the result for later callers, as JSON text."""
+    """With COMMITTED: the result for later callers, as JSON text. It may add or correct the
+    result of an Effect that is already COMMITTED."""
     new_idempotency_key: bool | None = None
     """With FAILED: give the next attempt a new idempotency key, for a provider that has cached
-    an error under the old one."""
+    an error under the old one. The Effect may already be FAILED."""
+    permanent: bool | None = None
+    """With FAILED: these arguments are not tried again. The Effect may already be FAILED."""
     seen: int | None = Field(None, ge=0)
     """How many entries `status.history` had when you read it. Required on a Conflict."""
 
@@ -226,18 +242,20 @@ class Entry(Model):
     """Which attempt it is about."""
     source: Source
     """In what role they spoke."""
-    reason: str = Field(max_length=64)
+    reason: Code
     """What they said, as a stable code."""
     state: State
     """The Effect's state afterwards."""
     message: Message | None = None
     """An exception's type, the text of a NotExecuted, a person's reason, or what a backup held."""
     result: ResultText | None = None
-    """The result of a success that was reported late, as JSON text."""
+    """The result that came with a late success, or with a person's correction, as JSON text."""
     arguments_digest: Token | None = None
-    """The arguments that this late success, this backup or this denial is about."""
+    """The arguments that this late success, backup, denial or permanent refusal is about."""
     full_arguments: FullArguments | None = None
     """The same arguments with their defaults."""
+    permanent: bool | None = None
+    """On a failure: those arguments are not tried again."""
     replaced: Digests | None = None
     """On a claim with other arguments: those of the attempt before it."""
     approved: Approved | None = None
@@ -293,12 +311,26 @@ class Answer(Model):
     """The annotation value."""
     verdict: Verdict
     """What was found. A request that could not be served is indeterminate."""
-    reason: str = Field(max_length=64)
+    reason: Code
     """Why, as a stable code."""
     message: Message
     """Why, for a person."""
     at: Timestamp
     """When it was answered."""
+
+
+class ObservedCalls(Model):
+    attempt_id: Token | None = None
+    """The latest attempt beside which a call ran unclaimed. Only a person can make it FAILED."""
+    last_call_id: Token | None = None
+    """Random, and new at every such call. It tells a caller that it has been counted."""
+    last_call_at: Timestamp | None = None
+    """When the latest such call was counted."""
+    would_replay: int | None = Field(None, ge=1)
+    """How many would have got the stored result."""
+    would_refuse: dict[str, int] | None = Field(None, max_length=MAX_CAUSES)
+    """How many would have been refused, by reason. The latest attempt's own `wouldRefuse` is
+    added only when another replaces it."""
 
 
 class EffectStatus(Model):
@@ -317,6 +349,8 @@ class EffectStatus(Model):
     """What later callers get, as JSON text."""
     facts: OpenObject | None = None
     """What the executor bound for the verifier before it sent the call."""
+    observed: ObservedCalls | None = None
+    """The calls that ran under `mode: Observe`, and that Enforce would have stopped."""
     history: tuple[Entry, ...] = Field(default=(), max_length=MAX_HISTORY)
     """What happened, oldest first. Append-only."""
     conditions: Conditions | None = None

@@ -72,9 +72,15 @@ class Decision(TextEnum):
     REQUIRE_APPROVAL = "RequireApproval"
 
 
+class Mode(TextEnum):
+    ENFORCE = "Enforce"
+    OBSERVE = "Observe"
+
+
 class Rule(Model):
     when: str | None = Field(None, min_length=1, max_length=2048)
-    """CEL over `args`, `action` and `user` that gives true or false. Omitted: every call."""
+    """CEL over `args`, `action`, `user` and `context` that gives true or false. Omitted: every
+    call."""
     decision: Decision
     """What becomes of a call that matches."""
 
@@ -99,6 +105,9 @@ class EffectPolicySpec(Model):
     actions: tuple[ActionPattern, ...] = Field(min_length=1, max_length=64)
     """The actions that this policy allows: exact names, or prefixes that end in `*`. Among
     policies an exact name wins, then the longest prefix. A tie denies."""
+    mode: Mode | None = None
+    """Observe: nothing is protected. Every call runs, and what Enforce would have done is counted.
+    Omitted: Enforce."""
     key: str | None = Field(None, min_length=1, max_length=MAX_KEY_LENGTH)
     """The key that calls must have, as a template such as `refund:{request_id}`. A call with
     another is denied. Once set, it is changed or removed only with replacesKey."""
@@ -130,6 +139,10 @@ class EffectPolicySpec(Model):
     retain: Duration | None = Field(None, json_schema_extra=at_least("1s"))
     """How long after its last activity a settled Effect is deleted. Deletion re-arms the key: a
     later call with it runs again. Omitted: Effects are kept for ever."""
+
+    @property
+    def observes(self) -> bool:
+        return self.mode is Mode.OBSERVE
 
     @property
     def verifier(self) -> str | None:

@@ -23,6 +23,10 @@ _SECTIONS: Sections = {
         "policy": ("policy:policy", "Ask what policy says to a call."),
         "verifier": ("verifier:verifier", "Test a verifier on this machine."),
     },
+    "Adopting it": {
+        "stats": ("stats:stats", "Count outcomes, and what enforcing would have stopped."),
+        "seed": ("seed:seed", "Record work that was done before kubeffect."),
+    },
     "Without code": {
         "exec": ("exec.command:exec_", "Protect a command."),
         "bundle": ("bundle:bundle", "Copy kubeffect for an image that has no Python."),

@@ -72,6 +72,7 @@ class Frame:
             text = None
         facts = endings.NotExecutedFacts(
             text=text,
+            permanent=error.permanent,
             is_from_client=isinstance(error, ClientRefusal),
             is_passed_on=error._left_at >= self.sends.began_at,
             integrated_only=self.integrated_only,

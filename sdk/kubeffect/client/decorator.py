@@ -51,8 +51,8 @@ def decorator(
             return cast(Protected[P, R], type(function)(protect(function.__func__)))
         executor = Executor(action, function, **options)
         executor.require_parameters(template.arguments, f"The key template {key!r}")
-        if executor.compensates is not None:
-            executor.require_parameters(KeyTemplate(executor.compensates).arguments, "compensates=")
+        for option, other in executor.templates.items():
+            executor.require_parameters(other.arguments, f"{option}=")
         if not executor.is_async:
             executor.require_no_async_hook()
 

@@ -4,12 +4,13 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any, Unpack
 
 from kubeffect.api.base import Json
 from kubeffect.api.worker import Process
+from kubeffect.client import call_context
 from kubeffect.client.hooks import is_async
 from kubeffect.client.options import Options, hook_options, invalid, require_known, seconds
 from kubeffect.client.results import Codec
@@ -18,6 +19,7 @@ from kubeffect.concurrency import reraise_if_from_signal
 from kubeffect.core.effects.arguments import SCALARS, Unusable, canonical, plain
 from kubeffect.core.effects.declarations import UNDECLARED, Declaration
 from kubeffect.core.effects.full_values import Fields, full
+from kubeffect.core.effects.idempotency import KEY_FORMATS, AdoptedKeyTemplate, IdempotencyOptions
 from kubeffect.core.effects.identity import identify
 from kubeffect.core.effects.keys import KeyTemplate, check_action, effect_name
 from kubeffect.engine.intent import Intent
@@ -74,7 +76,11 @@ class Executor:
         self.is_async = is_async(function)
         self.hook_options = hook_options(options)
         self.wait = seconds(options.get("wait", 0))
-        self.compensates = options.get("compensates")
+        self._compensates = options.get("compensates")
+        self._adopted_key = options.get("idempotency_key")
+        self._key_format = options.get("idempotency_format", "hex")
+        if self._key_format not in KEY_FORMATS:
+            raise invalid(f'idempotency_format= is "hex" or "uuid", not {self._key_format!r:.80}.')
         self.codec = Codec(function, options.get("encode"), options.get("decode"))
         parameters = self.signature.parameters
         ignore = options.get("ignore", ())
@@ -97,6 +103,16 @@ class Executor:
         }
         rest = next((p for p in parameters.values() if p.kind is Parameter.VAR_KEYWORD), None)
         self._any_other = Declaration(rest.annotation) if rest else UNDECLARED
+
+    @cached_property
+    def templates(self) -> dict[str, KeyTemplate | AdoptedKeyTemplate]:
+        """By option, those that are templates wherever the key is one."""
+        found: dict[str, KeyTemplate | AdoptedKeyTemplate] = {}
+        if self._compensates is not None:
+            found["compensates"] = KeyTemplate(self._compensates)
+        if self._adopted_key is not None:
+            found["idempotency_key"] = AdoptedKeyTemplate(self._adopted_key)
+        return found
 
     def require_no_async_hook(self) -> None:
         if self.hook_options is not None and is_async(self.hook_options.hook):
@@ -165,19 +181,18 @@ class Executor:
         self, key: KeyTemplate | str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> "Call":
         kwargs = dict(kwargs)  # The caller's own mapping may change.
-        undone: KeyTemplate | str | None = self.compensates
-        if isinstance(key, KeyTemplate) and self.compensates is not None:
-            undone = KeyTemplate(self.compensates)
-        templates = [each for each in (key, undone) if isinstance(each, KeyTemplate)]
-        in_key = {name for template in templates for name in template.arguments}
+        templates = {"key": key, **self.templates} if isinstance(key, KeyTemplate) else {}
+        in_key = {name for template in templates.values() for name in template.arguments}
         named = self.name_arguments(args, kwargs, in_key)
 
-        def read() -> tuple[str, str | None, Json, Fields]:
-            key_text = key.fill(named) if isinstance(key, KeyTemplate) else key
-            undone_text = undone.fill(named) if isinstance(undone, KeyTemplate) else undone
-            return key_text, undone_text, *self._values(named)
+        def read() -> tuple[dict[str, str], Json, Fields]:
+            filled = {option: template.fill(named) for option, template in templates.items()}
+            return filled, *self._values(named)
 
-        key_text, undone_text, arguments, values = at_first = read()
+        filled, arguments, values = at_first = read()
+        key_text = filled["key"] if isinstance(key, KeyTemplate) else key
+        undone = filled.get("compensates", self._compensates)
+        adopted_key = filled.get("idempotency_key", self._adopted_key)
         given = {
             name: data
             for name, data in arguments.items()
@@ -201,7 +216,9 @@ class Executor:
             identity=identify(given, values),
             arguments=arguments,
             named=named,
-            compensates=None if undone_text is None else effect_name(undone_text),
+            compensates=None if undone is None else effect_name(undone),
+            idempotency=IdempotencyOptions(adopted_key, self._key_format),
+            context=call_context.given(),
         )
         return Call(self, args, kwargs, intent, has_changed)
 

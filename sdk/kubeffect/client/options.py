@@ -9,6 +9,7 @@ from typing import Literal, TypedDict
 from kubeffect.api.verifier import Strength
 from kubeffect.client.hooks import Hook, check_hook
 from kubeffect.client.results import Convert
+from kubeffect.core.effects.idempotency import KeyFormat
 from kubeffect.errors import InvalidCall
 
 _LONGEST_WINDOW = timedelta(days=365)
@@ -29,6 +30,11 @@ class Options(TypedDict, total=False):
     """How independent that hook's evidence is. Default: `PersistedState`, the weakest."""
     absence_is_final_after: float | timedelta
     """How long after an attempt that hook's "not found" starts to count. Default: never."""
+    idempotency_key: str
+    """The key that this service already sends to the provider, to be kept in place of ours. It is
+    a template if `key` is."""
+    idempotency_format: KeyFormat
+    """`"uuid"` spells our idempotency keys as version 4 UUIDs. Default: `"hex"`, 32 digits."""
     compensates: str
     """The key of the committed Effect that this call undoes. It is a template if `key` is."""
     integrated_only: bool

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from kubeffect.api.effect import Attention, Effect, State
-from kubeffect.core.effects import history
+from kubeffect.core.effects import call_context, history
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
@@ -24,6 +24,10 @@ class EffectRecord:
     attempt: int
     arguments: dict[str, Any]
     """Those that the policy records."""
+    context: dict[str, Any]
+    """What the latest attempt's caller gave to `kubeffect.context`."""
+    idempotency_key: str
+    """What the latest attempt had for the provider."""
     result: Any
     """The stored result of a committed Effect as JSON data, or `None`."""
     resource: dict[str, Any] = field(repr=False)
@@ -42,6 +46,8 @@ class EffectRecord:
             attention=query.attention_of(effect, now),
             attempt=effect.spec.attempt.number,
             arguments=effect.spec.attempt.arguments or {},
+            context=call_context.from_text(effect.spec.attempt.context),
+            idempotency_key=effect.spec.attempt.idempotency_key,
             result=_parsed(result),
             resource=effect.to_dict(),
         )

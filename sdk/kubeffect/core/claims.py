@@ -1,15 +1,14 @@
 """What a caller writes to claim a key, and what it is told if that is not a claim."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TypeVar
 
-from kubeffect.api.base import Metadata
+from kubeffect.api.base import Json, Metadata
 from kubeffect.api.effect import (
     AttemptSpec,
     Attention,
-    Digests,
     Effect,
     EffectSpec,
     EffectStatus,
@@ -19,10 +18,10 @@ from kubeffect.api.effect import (
 )
 from kubeffect.api.times import format_time
 from kubeffect.api.worker import Worker
-from kubeffect.core.effects import history, workers
+from kubeffect.core.effects import call_context, history, idempotency, workers
 from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity, is_same_call
-from kubeffect.core.effects.keys import idempotency_key
 from kubeffect.core.effects.leases import heard_from_worker
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import (
@@ -88,6 +87,8 @@ class Claim:
     has_waited: bool = False
     """Such a caller never replaces an approval request, or two would overwrite each other."""
     compensates: str | None = None
+    idempotency: IdempotencyOptions = field(default_factory=IdempotencyOptions)
+    context: Json = field(default_factory=dict)
     worker: Worker | None = None
     has_ended: Callable[[AttemptSpec], bool | None] = lambda attempt: None
     """What the caller's machine shows of another attempt's worker."""
@@ -198,6 +199,13 @@ def _decision(claim: Claim, effect: Effect | None) -> Grant | Denial:
         return for_attempt(claim.decision, 1)
     if denial := approvals.denial_of(effect, claim.identity):
         return denial
+    if entry := history.permanent_refusal(effect, claim.identity):
+        why = f" ({visible(entry.message)})" if entry.message else ""
+        message = (
+            f"Attempt {entry.attempt} was refused for good{why}, so these arguments are not tried "
+            "again. A call with other arguments may run."
+        )
+        return Denial(history.PERMANENTLY_REFUSED, message)
     number = effect.spec.attempt.number + (0 if _joins_request(claim, effect) else 1)
     decision = for_attempt(claim.decision, number)
     if isinstance(decision, Grant) and not history.has_room_for_a_claim(effect):
@@ -298,8 +306,7 @@ def _mark_ambiguous(effect: Effect, user: str, now: datetime) -> Effect:
     return marked.with_status(attention=None) if was_looked_at else marked
 
 
-def _attempt(claim: Claim, grant: Grant, number: int, provider_key: str | None) -> AttemptSpec:
-    subject = claim.subject
+def _attempt(claim: Claim, grant: Grant, number: int, idempotency_key: str) -> AttemptSpec:
     return AttemptSpec(
         number=number,
         # A request has an id of its own, so that nobody takes it for their claim to run.
@@ -312,7 +319,8 @@ def _attempt(claim: Claim, grant: Grant, number: int, provider_key: str | None) 
         full_arguments=claim.identity.full_arguments,
         compensates=claim.compensates,
         arguments=grant.recorded,
-        idempotency_key=provider_key or idempotency_key(subject.namespace, subject.key, number),
+        context=call_context.to_text(claim.context),
+        idempotency_key=idempotency_key,
         policy=grant.policy.metadata.name,
         policy_generation=grant.policy.metadata.generation,
         confirm=grant.policy.spec.confirms_commits or None,
@@ -335,11 +343,10 @@ def _opening(claim: Claim, number: int, now: datetime, *, is_request: bool) -> E
 def _first_attempt(claim: Claim, grant: Grant, now: datetime) -> Effect:
     subject, entry = claim.subject, _opening(claim, 1, now, is_request=grant.needs_approval)
     runs = entry.state is State.EXECUTING
+    attempt = _attempt(claim, grant, 1, claim.idempotency.first(subject.namespace, subject.key))
     return Effect(
         metadata=Metadata(name=subject.name, namespace=subject.namespace),
-        spec=EffectSpec(
-            action=claim.action, key=subject.key, attempt=_attempt(claim, grant, 1, None)
-        ),
+        spec=EffectSpec(action=claim.action, key=subject.key, attempt=attempt),
         status=EffectStatus(
             state=entry.state,
             attention=None if runs else Attention.AWAITING_APPROVAL,
@@ -351,16 +358,15 @@ def _first_attempt(claim: Claim, grant: Grant, now: datetime) -> Effect:
 
 def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> Effect:
     last = effect.spec.attempt
-    kept_key = None if _key_may_change(effect) else last.idempotency_key
-    attempt = _attempt(claim, grant, last.number + 1, kept_key)
+    key = idempotency.for_next_attempt(effect, claim.identity, claim.idempotency)
+    attempt = _attempt(claim, grant, last.number + 1, key)
+    listed = attempt.number <= history.LISTED_ATTEMPTS
     entry = _opening(claim, attempt.number, now, is_request=grant.needs_approval)
     if not is_same_call(claim.identity, last):
-        digests = Digests(
-            arguments_digest=last.arguments_digest, full_arguments=last.full_arguments
-        )
-        entry = entry.replace(replaced=digests)
-    effect = advance(effect, entry, listed=attempt.number <= history.LISTED_ATTEMPTS)
-    return _with_attempt(effect, attempt, grant, now)
+        replaced = idempotency.replaced(effect, claim.idempotency)
+        entry = entry.replace(replaced=replaced)
+        listed = listed or idempotency.is_news(effect, replaced, claim.idempotency)
+    return _with_attempt(advance(effect, entry, listed=listed), attempt, grant, now)
 
 
 def _approved_start(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> Effect | None:
@@ -385,13 +391,3 @@ def _with_attempt(effect: Effect, attempt: AttemptSpec, grant: Grant, now: datet
     if effect.status.state is State.EXECUTING:
         effect = effect.with_status(lease_expires_at=_lease(grant, now), facts=None)
     return effect.replace(spec=effect.spec.replace(attempt=attempt, approvals=None))
-
-
-def _key_may_change(effect: Effect) -> bool:
-    """While any attempt may have used the idempotency key, it is the provider's second guard."""
-    last = effect.spec.attempt
-    entries = history.entries_of(effect, last.number)
-    if any(entry.reason == Reason.RESOLVED_WITH_NEW_KEY for entry in entries):
-        return True
-    own_key = idempotency_key(effect.metadata.namespace, effect.spec.key, last.number)
-    return last.idempotency_key == own_key and not history.awaits_retry(effect)

@@ -113,6 +113,8 @@ class _ClaimRequest:
             has_waited=self.has_waited,
             trace_id=self.trace_id,
             compensates=intent.compensates,
+            idempotency=intent.idempotency,
+            context=intent.context,
         )
 
     def _unless_nothing_to_undo(self, decision: Grant | Denial) -> Grant | Denial:

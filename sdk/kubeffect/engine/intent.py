@@ -1,12 +1,13 @@
 """What a way in asks the engine for, and the answers other than a held claim."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.api.worker import Worker
 from kubeffect.core.claims import Subject
+from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.policy.evaluation import PolicyInput
 from kubeffect.engine import processes
@@ -28,11 +29,13 @@ class Intent:
     """As they were passed, for a policy's key template."""
     compensates: str | None = None
     """The name of the Effect that it undoes."""
+    idempotency: IdempotencyOptions = field(default_factory=IdempotencyOptions)
+    context: Json = field(default_factory=dict)
     worker: Callable[[BoundPod | None], Worker | None] = processes.this_worker
     """Names the processes that must end before nothing more can be sent."""
 
     def by(self, user: str) -> PolicyInput:
-        return PolicyInput(self.action, self.key, self.arguments, self.named, user)
+        return PolicyInput(self.action, self.key, self.arguments, self.named, user, self.context)
 
 
 @dataclass(frozen=True)

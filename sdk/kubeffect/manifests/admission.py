@@ -98,6 +98,13 @@ _VARIABLES = {
     "source": "'history' in variables.changed ? string(variables.entry.source) : ''",
     "holders": """variables.changed.exists(field, field in ['leaseExpiresAt', 'facts'])
 || ('state' in variables.changed && variables.source == '')""",
+    # A count overtakes a resolution that waits, and changes no other condition.
+    "counts": """'observed' in variables.changed
+&& variables.changed.all(field, field in ['observed', 'conditions'])
+&& object.status.?conditions.orValue([]).filter(c, c.type != 'ResolutionOvertaken')
+== oldObject.status.?conditions.orValue([]).filter(c, c.type != 'ResolutionOvertaken')
+&& size(object.status.?conditions.orValue([]))
+>= size(oldObject.status.?conditions.orValue([]))""",
     "request": f"object.metadata.?annotations[?'{RECONCILE_ANNOTATION}']",
     "requests": f"""request.operation != 'DELETE' && variables.request.hasValue()
 && (!variables.update || variables.request
@@ -169,14 +176,15 @@ _VALIDATIONS = [
         "recording evidence or a resolution",
         "variables.source in ['Verifier', 'Resolution'] || variables.changed.exists(field,"
         " !(field in ['state', 'history', 'result', 'leaseExpiresAt', 'facts', 'attention',"
-        " 'conditions', 'workerGone']))",
+        " 'conditions', 'workerGone', 'observed']))",
     ),
     needs(
         "settle",
         "changing the conditions of another's attempt",
         "variables.changed.exists(field, field != 'workerGone') && variables.source == ''"
-        f" && !(object.spec.attempt.by == {USER} && variables.execute)",
+        f" && !(object.spec.attempt.by == {USER} && variables.execute) && !variables.counts",
     ),
+    needs("execute", "counting a call under mode: Observe", "'observed' in variables.changed"),
     needs(
         "execute",
         "saying that a worker is gone",

@@ -79,6 +79,7 @@ def _effect() -> Json:
 def _policy() -> Json:
     columns = [
         _column("Actions", ".spec.actions"),
+        _column("Mode", ".spec.mode"),
         _column("Doubts", ".status.doubts", "integer"),
         _column("Paused", '.status.conditions[?(@.type=="Paused")].reason'),
         _column("Lease", ".spec.lease"),

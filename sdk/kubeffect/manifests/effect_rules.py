@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from string import Template
 
 from kubeffect.api.base import Json
-from kubeffect.core.effects.history import LISTED_ATTEMPTS
+from kubeffect.core.effects.history import LISTED_ATTEMPTS, PERMANENTLY_REFUSED
 from kubeffect.core.effects.transitions import MOVES
 
 
@@ -122,6 +122,14 @@ _CLAIM = (
     Require(
         "!has($resolution) || $resolution.outcome != 'COMMITTED'",
         "spec.resolution says that the call took effect, so it may not be claimed",
+    ),
+    Require(
+        f"$next.?wouldRefuse.orValue('') == '{PERMANENTLY_REFUSED}'"
+        " || !$old.history.exists(e, has(e.permanent) && e.permanent && has(e.argumentsDigest)"
+        " && (has(e.fullArguments) && has($next.fullArguments)"
+        " ? e.fullArguments.digest == $next.fullArguments.digest"
+        " : e.argumentsDigest == $next.argumentsDigest))",
+        "these arguments were refused permanently, so they may not be claimed again",
     ),
     Require("!has(self.spec.approvals)", "a claim must remove spec.approvals: they are used once"),
     Require(
@@ -239,7 +247,13 @@ _AFTER_THE_ATTEMPT = Guarded(
         f"{_unchanged('leaseExpiresAt')} && {_unchanged('facts')}",
         "status.leaseExpiresAt and status.facts change only while EXECUTING",
     ),
-    Require(f"$old.state != 'COMMITTED' || {_unchanged('result')}", "a committed result is final"),
+    Require(
+        f"$old.state != 'COMMITTED' || {_unchanged('result')}"
+        " || ($appends && $entry.source == 'Resolution' && has($resolution)"
+        " && has($resolution.result) && has($new.result) && $new.result == $resolution.result"
+        " && has($entry.result) && $entry.result == $resolution.result)",
+        "a committed result changes only by a resolution, and its history entry repeats it",
+    ),
     Require(
         "!$was_idle || $new.state != 'AMBIGUOUS' || $conflict",
         "only a Conflict makes a FAILED Effect AMBIGUOUS, or a request",
@@ -297,13 +311,35 @@ _ATTENTION = Guarded(
     ),
 )
 
-_RULES = (_HISTORY, _SPEC, _STATE, _LEASE, _AFTER_THE_ATTEMPT, _RESULT, _ATTENTION)
+_OBSERVED = Guarded(
+    "has($old.observed) || has($new.observed)",
+    Require(
+        "has($new.observed) && ($new.observed.?attemptId.orValue('') in"
+        " [$old.?observed.?attemptId.orValue(''), $next.id])",
+        "status.observed is never removed, and its attemptId moves only to the latest attempt",
+    ),
+    Guarded(
+        "has($new.observed) && $new.observed.?attemptId.orValue('') == $next.id",
+        Require(
+            "!($moves) || $new.state != 'FAILED' || ($appends && $entry.source == 'Resolution')",
+            "under mode: Observe a call ran beside this attempt, so only a person makes it FAILED",
+        ),
+        Require(
+            "!($new.state in ['FAILED', 'PENDING_APPROVAL']) || $moves"
+            f" || {_unchanged('observed')}",
+            "a call that runs with no claim must raise a Conflict on a key that has not acted",
+        ),
+    ),
+)
+
+_RULES = (_HISTORY, _SPEC, _STATE, _LEASE, _AFTER_THE_ATTEMPT, _RESULT, _ATTENTION, _OBSERVED)
 
 # The second write of an ordinary call. Whatever matches this satisfies all of `_RULES`, and is
 # spared them: narrow it if a new rule bears on that write. `[x].all(n, ...)` looks `x` up once.
 _IS_FIRST_COMMIT = """[$new].all(n, n.state == 'COMMITTED' && size(n.history) == 2
-  && !has(n.attention) && !has(n.conditions)
-  && [$old].all(o, o.state == 'EXECUTING' && size(o.history) == 1 && !has(o.attention))
+  && !has(n.attention) && !has(n.conditions) && !has(n.observed)
+  && [$old].all(o, o.state == 'EXECUTING' && size(o.history) == 1 && !has(o.attention)
+    && !has(o.observed))
   && [n.history[1]].all(e, e.source == 'Executor' && e.state == 'COMMITTED'
     && e.attempt == $number))
 && $new.history[0] == $old.history[0] && self.spec == oldSelf.spec"""

@@ -11,6 +11,7 @@ class NotExecutedFacts:
     """A `NotExecuted` that ended an executor, and what else is known of that attempt."""
 
     text: str | None
+    permanent: bool = False
     is_from_client: bool
     """An integrated client raised it, and not the executor's own code."""
     is_passed_on: bool
@@ -28,7 +29,7 @@ def of_error(type_name: str) -> Report:
 def of_refusal(refusal: NotExecutedFacts) -> Report:
     if objection := _objection(refusal):
         return Report(Reason.RAISED, f"NotExecuted, but {objection}")
-    return Report(Reason.NOT_EXECUTED, refusal.text)
+    return Report(Reason.NOT_EXECUTED, refusal.text, permanent=refusal.permanent)
 
 
 def _objection(refusal: NotExecutedFacts) -> str | None:

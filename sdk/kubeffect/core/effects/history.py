@@ -6,10 +6,13 @@ So nothing that ends (a report, a verdict, a decision) is ever turned away.
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from kubeffect.api.effect import MAX_HISTORY, Effect, Entry, Evidence, Source, State
 from kubeffect.api.worker import WorkerGone
 from kubeffect.core.effects.identity import Identity, Recorded, is_same_call
+
+PERMANENTLY_REFUSED = "PermanentlyRefused"
 
 LISTED_ATTEMPTS = 5
 LISTED_INCONCLUSIVE_CHECKS = 8
@@ -37,12 +40,17 @@ class Reason(StrEnum):
     CONTRADICTED = "Contradicted"
     RESTORED_WHILE_RUNNING = "RestoredWhileRunning"
     BACKUP_DISAGREES = "BackupDisagrees"
+    SEEDED = "Seeded"
+    RAN_UNCLAIMED = "RanUnclaimed"
+    RESULT_CORRECTED = "ResultCorrected"
 
 
-def new_entry(effect: Effect, source: Source, reason: Reason, by: str, at: datetime) -> Entry:
-    """One about the latest attempt, that keeps the state."""
-    number, state = effect.spec.attempt.number, effect.status.state
-    return Entry(at=at, by=by, attempt=number, source=source, reason=reason, state=state)
+def new_entry(
+    effect: Effect, source: Source, reason: Reason, by: str, at: datetime, **fields: Any
+) -> Entry:
+    """Unless `fields` say otherwise, it is about the latest attempt, and keeps the state."""
+    fields = {"attempt": effect.spec.attempt.number, "state": effect.status.state} | fields
+    return Entry(at=at, by=by, source=source, reason=reason, **fields)
 
 
 def entries_of(effect: Effect, attempt: int) -> list[Entry]:
@@ -91,6 +99,21 @@ def with_arguments(entry: Entry, call: Recorded) -> Entry:
     return entry.replace(arguments_digest=call.arguments_digest, full_arguments=call.full_arguments)
 
 
+def as_permanent(entry: Entry, call: Recorded) -> Entry:
+    return with_arguments(entry.replace(permanent=True), call)
+
+
+def permanent_refusal(effect: Effect, call: Identity) -> Entry | None:
+    """It holds for these arguments, whatever has been tried under the key since."""
+    return next((e for e in effect.status.history if e.permanent and is_same_call(call, e)), None)
+
+
+def ran_unclaimed(effect: Effect) -> bool:
+    """Whether `mode: Observe` let a call run beside the latest attempt. It may have acted."""
+    observed = effect.status.observed
+    return observed is not None and observed.attempt_id == effect.spec.attempt.id
+
+
 def owner(effect: Effect) -> Recorded:
     """The arguments that the key stands for.
 
@@ -108,6 +131,8 @@ def owner(effect: Effect) -> Recorded:
             rival, has_acted = None, False
         elif entry.attempt == latest.number and entry.reason in signs:
             has_acted = True
+        elif entry.permanent:
+            continue  # It names arguments that did not act.
         elif entry.arguments_digest and entry.state not in (State.COMMITTED, State.FAILED):
             rival = entry
     return latest if has_acted or rival is None else rival

@@ -19,6 +19,9 @@ from kubeffect.core.effects.full_values import CLASS, Fields
 EVERYTHING = ("*",)
 """The paths of a function whose parameters are too many, or too long, to list."""
 
+ANY_ARGUMENTS = "any"
+"""The digest of work that was seeded. Its arguments are not known, so every call is the same."""
+
 # Each denial in a history repeats the paths.
 _MAX_TOTAL_LENGTH = 2048
 
@@ -65,6 +68,8 @@ def identify(given: Json, values: Fields) -> Identity:
 
 
 def is_same_call(call: Identity, recorded: Recorded) -> bool:
+    if ANY_ARGUMENTS in (call.digest, recorded.arguments_digest):
+        return recorded.arguments_digest is not None
     ours, theirs = call.full_arguments, recorded.full_arguments
     if ours and theirs and ours.digest == theirs.digest:
         return True

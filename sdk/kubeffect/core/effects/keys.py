@@ -101,12 +101,16 @@ class KeyTemplate:
 
     def fill(self, arguments: Mapping[str, object]) -> str:
         return self._start + "".join(
-            self._value(placeholder.path, arguments).translate(placeholder.escapes)
+            self._read(placeholder.path, arguments)[1].translate(placeholder.escapes)
             + placeholder.then
             for placeholder in self._placeholders
         )
 
-    def _value(self, path: tuple[str, ...], arguments: Mapping[str, object]) -> str:
+    def values(self, arguments: Mapping[str, object]) -> list[object]:
+        """What `fill` would spell. Each identifies something exactly."""
+        return [self._read(placeholder.path, arguments)[0] for placeholder in self._placeholders]
+
+    def _read(self, path: tuple[str, ...], arguments: Mapping[str, object]) -> tuple[object, str]:
         value: object = arguments
         try:
             for step in path:
@@ -118,7 +122,7 @@ class KeyTemplate:
             problem = f"cannot be used: {error}"
         else:
             if text:
-                return text
+                return value, text
             problem = "is None or empty"
         raise self._invalid(
             f"{{{'.'.join(path)}}} {problem}. Pass a str, an int, a Decimal, a UUID or a date"

@@ -27,6 +27,7 @@ class Report:
     reason: Reason
     message: str | None = None
     result: str | None = None
+    permanent: bool = False
 
 
 NEVER_STARTED = Report(Reason.NOT_EXECUTED, "The executor was never started.")
@@ -62,6 +63,8 @@ def record(attempt: AttemptSpec, report: Report, effect: Effect, now: datetime) 
     message = printable(report.message or "", MAX_MESSAGE_LENGTH) or None
     entry = history.new_entry(effect, Source.EXECUTOR, report.reason, attempt.by, now)
     entry = entry.replace(attempt=attempt.number, message=message)
+    if report.permanent:
+        entry = history.as_permanent(entry, attempt)
     if is_running(effect, attempt.id):
         return _on_time(heard_from_worker(effect, now), entry, report)
     if report.reason is Reason.NOT_EXECUTED and not history.entries_of(effect, attempt.number):
@@ -71,10 +74,10 @@ def record(attempt: AttemptSpec, report: Report, effect: Effect, now: datetime) 
 
 def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
     state = _STATE_AFTER[report.reason]
-    if state is State.FAILED and in_conflict(effect):
+    if state is State.FAILED and (in_conflict(effect) or history.ran_unclaimed(effect)):
         state = State.AMBIGUOUS
     is_routine = state is State.FAILED and not history.entries_of(effect, entry.attempt)
-    listed = entry.attempt <= history.LISTED_ATTEMPTS or not is_routine
+    listed = entry.attempt <= history.LISTED_ATTEMPTS or report.permanent or not is_routine
     effect = advance(effect, entry.replace(state=state), listed=listed)
     return effect.with_status(lease_expires_at=None, result=report.result)
 

@@ -13,6 +13,7 @@ from kubeffect.api.effect import MAX_MESSAGE_LENGTH, Attention, Effect, Entry, S
 from kubeffect.core.effects.arguments import printable
 
 _WITNESSES = (Source.VERIFIER, Source.RESOLUTION)
+_CONTRADICTORS = (Source.CALLER, Source.EXECUTOR, *_WITNESSES, Source.RESTORE)
 
 MOVES: dict[tuple[State, State], tuple[Source, ...]] = {
     (State.EXECUTING, State.COMMITTED): (Source.EXECUTOR, *_WITNESSES),
@@ -21,12 +22,12 @@ MOVES: dict[tuple[State, State], tuple[Source, ...]] = {
     (State.AMBIGUOUS, State.COMMITTED): _WITNESSES,
     (State.AMBIGUOUS, State.FAILED): _WITNESSES,
     (State.FAILED, State.EXECUTING): (Source.CALLER,),
-    (State.FAILED, State.AMBIGUOUS): (Source.EXECUTOR, *_WITNESSES, Source.RESTORE),
+    (State.FAILED, State.AMBIGUOUS): _CONTRADICTORS,
     (State.FAILED, State.PENDING_APPROVAL): (Source.CALLER,),
     (State.PENDING_APPROVAL, State.EXECUTING): (Source.CALLER,),
     (State.PENDING_APPROVAL, State.PENDING_APPROVAL): (Source.CALLER,),
     (State.PENDING_APPROVAL, State.FAILED): (Source.APPROVER,),
-    (State.PENDING_APPROVAL, State.AMBIGUOUS): (Source.EXECUTOR, *_WITNESSES, Source.RESTORE),
+    (State.PENDING_APPROVAL, State.AMBIGUOUS): _CONTRADICTORS,
 }
 NOT_ACTED = (State.FAILED, State.PENDING_APPROVAL)
 SETTLED = (State.COMMITTED, State.FAILED)

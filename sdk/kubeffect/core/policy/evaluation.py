@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kubeffect.api.base import Json
 from kubeffect.api.policy import Decision, EffectPolicy
@@ -25,6 +25,7 @@ class PolicyInput:
     named: Mapping[str, object]
     """As they were passed, ignored ones too, for `key`."""
     user: str
+    context: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,9 @@ def _allowing_rule(policy: EffectPolicy, call: PolicyInput) -> int | Denial | No
     for index, invalid in broken.items():
         message = f"The policy {name} denies every call, because {invalid.message} Correct it."
         return Denial("InvalidRule", message, index)
-    inputs = Inputs({"args": call.arguments, "action": call.action, "user": call.user})
+    inputs = Inputs(
+        {"args": call.arguments, "action": call.action, "user": call.user, "context": call.context}
+    )
     for index, rule in enumerate(listed):
         try:
             if rule.when is not None and not conditions[index].holds(inputs):

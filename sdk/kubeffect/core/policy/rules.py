@@ -7,7 +7,7 @@ from kubeffect.api.policy import Rule
 from kubeffect.core.cel.program import CelError, Program
 from kubeffect.core.messages.diagnostic import Diagnostic
 
-VARIABLES = ("args", "action", "user")
+VARIABLES = ("args", "action", "user", "context")
 
 Compiled = tuple[dict[int, Program], dict[int, Diagnostic]]
 """The conditions, and the errors of those that do not compile, by the rule's index."""

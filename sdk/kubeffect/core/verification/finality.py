@@ -9,8 +9,7 @@ from enum import StrEnum
 from kubeffect.api.effect import Check, Effect, State
 from kubeffect.api.observation import Observation
 from kubeffect.api.verifier import Strength
-from kubeffect.core.effects import history
-from kubeffect.core.effects.keys import idempotency_key
+from kubeffect.core.effects import history, idempotency
 from kubeffect.core.effects.transitions import FACT_REPLACED, condition, has_live_lease
 
 
@@ -40,6 +39,7 @@ class MissingProof(StrEnum):
     READ_TOO_SOON = "The read began before the last news of its worker."
     REPLACED_FACT = "The attempt replaced a fact, and nobody looked under the earlier value."
     OTHER_ATTEMPTS_REFUSAL = "The provider's refusal does not name this attempt in finalityFor."
+    RAN_UNCLAIMED = "Under mode: Observe another call ran beside it, so only a person can say."
     NO_WINDOW = "It has no absenceIsFinalAfter, and the provider gave no refusal."
     WINDOW_OPEN = "Its absenceIsFinalAfter had not passed."
 
@@ -57,6 +57,8 @@ def missing_proof(
     may_yet_act = has_live_lease(effect, now) or effect.status.state is State.PENDING_APPROVAL
     if check.attempt_id != effect.spec.attempt.id or may_yet_act:
         return MissingProof.NOT_OVER
+    if history.ran_unclaimed(effect):
+        return MissingProof.RAN_UNCLAIMED
     # A worker that came back during the read may have bound other facts, and sent under them.
     if check.facts_digest != facts_digest(effect):
         return MissingProof.READ_TOO_SOON
@@ -92,8 +94,7 @@ def _has_refusal(absence: Observation) -> bool:
 def _is_refused(effect: Effect, absence: Observation) -> bool:
     """Whether the provider's refusal is of this attempt, and could be of no other."""
     attempt = effect.spec.attempt
-    own_key = idempotency_key(effect.metadata.namespace, effect.spec.key, attempt.number)
     names: set[str | None] = {attempt.id}
-    if attempt.idempotency_key == own_key:
-        names |= {own_key, None} if attempt.number == 1 else {own_key}
+    if idempotency.is_new(effect):
+        names |= {attempt.idempotency_key} | ({None} if attempt.number == 1 else set())
     return _has_refusal(absence) and absence.finality_for in names

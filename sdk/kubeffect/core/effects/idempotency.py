@@ -1,0 +1,170 @@
+"""Which idempotency key an attempt sends to the provider.
+
+A key is the provider's own guard. So the same arguments keep theirs for as long as anyone may have
+sent it, and other arguments get another, since a provider refuses a key that it knows for others.
+"""
+
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, get_args
+from uuid import UUID
+
+from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, Digests, Effect
+from kubeffect.core.effects import history
+from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.identity import Identity, is_same_call
+from kubeffect.core.effects.keys import KeyTemplate, idempotency_key
+from kubeffect.errors import InvalidCall
+
+KeyFormat = Literal["hex", "uuid"]
+KEY_FORMATS: tuple[KeyFormat, ...] = get_args(KeyFormat)
+_SUFFIX_LENGTH = 12
+
+
+@dataclass(frozen=True)
+class IdempotencyOptions:
+    adopted: str | None = None
+    """The key that unprotected code sends for this call."""
+    format: KeyFormat = "hex"
+
+    def __post_init__(self) -> None:
+        key = self.adopted
+        if key is not None and not _is_sendable(key):
+            raise InvalidCall(
+                f"An idempotency key is 1 to {MAX_IDEMPOTENCY_KEY_LENGTH} printable characters, "
+                "with no space at either end. Give the one that the service sends today.",
+                reason="InvalidKey",
+            )
+
+    def first(self, namespace: str, key: str) -> str:
+        return self.adopted or self.new(namespace, key, 1)
+
+    def new(self, namespace: str, key: str, number: int) -> str:
+        """One that only the attempt of this number can be the first to send."""
+        ours = idempotency_key(namespace, key, number)
+        if self.format == "uuid":
+            return str(UUID(ours, version=4))
+        # Not the number itself: `charge-1` and `-2` could make another order's key.
+        return f"{self._stem}{ours[:_SUFFIX_LENGTH]}" if self.adopted else ours
+
+    @property
+    def _stem(self) -> str:
+        return f"{self.adopted!s:.{MAX_IDEMPOTENCY_KEY_LENGTH - _SUFFIX_LENGTH - 1}}-"
+
+
+def _is_sendable(key: object) -> bool:
+    return (
+        isinstance(key, str)
+        and 0 < len(key) <= MAX_IDEMPOTENCY_KEY_LENGTH
+        and key.isprintable()
+        and key == key.strip()
+    )
+
+
+class AdoptedKeyTemplate:
+    """Such as `charge-{order.id}`. It spells each value as an f-string does, with no escapes."""
+
+    def __init__(self, template: str) -> None:
+        self.text = template
+        try:
+            parts = list(string.Formatter().parse(template))
+            self._parts = [
+                (literal, None if field is None else KeyTemplate(f"{{{field}}}"), spec or "")
+                for literal, field, spec, _ in parts
+            ]
+        except (TypeError, ValueError):
+            raise self._invalid() from None
+        if not self.arguments or any(conversion for *_, conversion in parts):
+            raise self._invalid()
+
+    @property
+    def arguments(self) -> set[str]:
+        return {name for _, field, _ in self._parts if field for name in field.arguments}
+
+    def fill(self, arguments: Mapping[str, object]) -> str:
+        filled = ""
+        for literal, field, spec in self._parts:
+            values = field.values(arguments) if field else ()
+            try:
+                filled += literal + "".join(format(value, spec) for value in values)
+            except (TypeError, ValueError):
+                raise self._invalid() from None
+        return filled
+
+    def _invalid(self) -> InvalidCall:
+        return InvalidCall(
+            f"idempotency_key={self.text!r:.200} cannot be filled. Name at least one argument, "
+            "as in 'charge-{order}' or 'charge-{order.id:08d}'.",
+            reason="InvalidKey",
+        )
+
+
+def is_new(effect: Effect) -> bool:
+    """Whether the latest attempt's key is one of ours that no other attempt can have sent."""
+    attempt, place = effect.spec.attempt, (effect.metadata.namespace, effect.spec.key)
+    ours = (IdempotencyOptions(format=each).new(*place, attempt.number) for each in KEY_FORMATS)
+    return attempt.idempotency_key in ours
+
+
+def for_next_attempt(effect: Effect, call: Identity, options: IdempotencyOptions) -> str:
+    place = effect.metadata.namespace, effect.spec.key
+    if not _has_started(effect):
+        return options.first(*place)
+    earlier = (replaced(effect, options), *_replaced_before(effect))
+    if kept := next((each.idempotency_key for each in earlier if is_same_call(call, each)), None):
+        return kept
+    if options.adopted and not _is_spent(effect, options.adopted):
+        return options.adopted  # The release that adopts it came after the first attempt.
+    return options.new(*place, effect.spec.attempt.number + 1)
+
+
+def replaced(effect: Effect, options: IdempotencyOptions) -> Digests:
+    """The latest attempt's arguments, with its key if they must get that again."""
+    last = effect.spec.attempt
+    is_in_use = (
+        not is_new(effect)
+        or history.awaits_retry(effect)
+        or (options.adopted is not None and _is_spent(effect, options.adopted))
+    )
+    is_kept = is_in_use and _has_started(effect) and not _was_given_up(effect, last.number)
+    return Digests(
+        arguments_digest=last.arguments_digest,
+        full_arguments=last.full_arguments,
+        idempotency_key=last.idempotency_key if is_kept else None,
+    )
+
+
+def is_news(effect: Effect, last: Digests, options: IdempotencyOptions) -> bool:
+    """Whether a late attempt must be listed, so that the history has the key of `last`."""
+    matters = (
+        last.idempotency_key == options.adopted is not None
+        or history.awaits_retry(effect)
+        or _was_given_up(effect, effect.spec.attempt.number)
+    )
+    known = (each for each in _replaced_before(effect) if is_same_call(Identity.of(last), each))
+    return matters and next(known, None) != last
+
+
+def _replaced_before(effect: Effect) -> list[Digests]:
+    """The latest first."""
+    return [entry.replaced for entry in reversed(effect.status.history) if entry.replaced]
+
+
+def _has_started(effect: Effect) -> bool:
+    """Whether there is more to the record than requests. With no history, nobody can tell."""
+    reasons = {entry.reason for entry in effect.status.history}
+    return not reasons or not reasons <= {Reason.REQUESTED, Reason.DENIED}
+
+
+def _was_given_up(effect: Effect, attempt: int) -> bool:
+    entries = history.entries_of(effect, attempt)
+    return any(entry.reason == Reason.RESOLVED_WITH_NEW_KEY for entry in entries)
+
+
+def _is_spent(effect: Effect, adopted: str) -> bool:
+    """Whether an attempt has had the adopted key, or a person has asked for another."""
+    used = [each.idempotency_key for each in _replaced_before(effect)]
+    used.append(effect.spec.attempt.idempotency_key)
+    reasons = (entry.reason for entry in effect.status.history)
+    return adopted in used or Reason.RESOLVED_WITH_NEW_KEY in reasons
