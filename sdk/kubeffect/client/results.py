@@ -39,6 +39,11 @@ class Codec:
             return _UNKNOWN
         return adapter
 
+    @property
+    def returns_nothing(self) -> bool:
+        """Whether the function is declared `-> None`, so that a replay needs no stored result."""
+        return self._decode is None and self._adapter.core_schema["type"] == "none"
+
     def dump(self, result: object) -> str | None:
         """`None` if a later caller could not be given the same result."""
         try:

@@ -129,6 +129,8 @@ def _record(effect: Effect, resolution: Resolution, entry: Entry, store_result: 
         return effect if in_conflict(effect) else effect.with_status(attention=None)
     if resolution.new_idempotency_key:
         entry = entry.replace(reason=Reason.RESOLVED_WITH_NEW_KEY)
+    if resolution.permanent:
+        entry = history.as_permanent(entry, effect.spec.attempt)
     if store_result and effect.status.state is not State.COMMITTED:
         effect = effect.with_status(result=resolution.result)
     effect = without_condition(effect, CONFLICT).with_status(attention=None)

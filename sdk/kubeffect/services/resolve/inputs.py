@@ -18,6 +18,7 @@ class ResolutionInput:
     reason: str
     result: str | None = None
     new_idempotency_key: bool = False
+    permanent: bool = False
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
@@ -33,6 +34,8 @@ class ResolutionInput:
             )
         if self.new_idempotency_key and self.outcome != "FAILED":
             raise ValueError("a new idempotency key goes only with FAILED.")
+        if self.permanent and self.outcome != "FAILED":
+            raise ValueError("a permanent refusal goes only with FAILED.")
 
     def resolution(self, attempt: int, by: str, seen: int | None = None) -> Resolution:
         return Resolution(
@@ -42,5 +45,6 @@ class ResolutionInput:
             reason=printable(self.reason.strip()),
             result=self.result and printable(self.result),
             new_idempotency_key=self.new_idempotency_key or None,
+            permanent=self.permanent or None,
             seen=seen,
         )
