@@ -10,11 +10,14 @@ from typing import Any
 import click
 
 from kubeffect.api.effect import ACTION_PATTERN, State
-from kubeffect.cli.options import Command, duration
-from kubeffect.services.query import EffectFilter
+from kubeffect.cli.options import Command, duration, stacked
+from kubeffect.services.query import ANY_REASON, EffectFilter
 
 DEFAULT = EffectFilter(needs_attention=True)
 """What is chosen when no filter is given."""
+
+# Each of these also chooses Effects that need no attention.
+_WIDENING = ("states", "awaiting_retry", "seeded", "would_replay", "would_refuse")
 
 
 def _action(text: str) -> str:
@@ -34,12 +37,37 @@ def _start(text: str) -> timedelta | datetime:
     )
 
 
+action_option = click.option(
+    "--action", metavar="NAME", type=_action, help="Only this action. It may end in *."
+)
+since_option = click.option(
+    "--since",
+    metavar="WHEN",
+    type=_start,
+    help="Only those no older than this: 90m, 2d or 2030-01-31T14:00:00Z.",
+)
+adoption_options = stacked(
+    click.option("--seeded", is_flag=True, help="Those that `seed` recorded."),
+    click.option(
+        "--would-replay",
+        is_flag=True,
+        help="Those where a call ran under mode: Observe that Enforce would have replayed.",
+    ),
+    click.option(
+        "--would-refuse",
+        metavar="[REASON]",
+        is_flag=False,
+        flag_value=ANY_REASON,
+        help="Those where a call ran that Enforce would have refused, perhaps for this reason.",
+    ),
+)
+"""For a command that also has `filter_options`, which puts these into `chosen`."""
+
+
 def filter_options(command: Command) -> Command:
     """These flags, and the `-A` of `ledger_options`, passed to the command as `chosen`."""
 
-    @click.option(
-        "--action", metavar="NAME", type=_action, help="Only this action. It may end in *."
-    )
+    @action_option
     @click.option(
         "--state",
         "states",
@@ -48,12 +76,7 @@ def filter_options(command: Command) -> Command:
         type=click.Choice(State, case_sensitive=False),
         help=f"Those in this state, needing attention or not: {', '.join(State)}. May be repeated.",
     )
-    @click.option(
-        "--since",
-        metavar="WHEN",
-        type=_start,
-        help="Only those no older than this: 90m, 2d or 2030-01-31T14:00:00Z.",
-    )
+    @since_option
     @click.option(
         "--awaiting-retry",
         is_flag=True,
@@ -63,7 +86,7 @@ def filter_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_filter(everything: bool, **options: Any) -> None:
         given = {f.name: options.pop(f.name) for f in fields(EffectFilter) if f.name in options}
-        needs_attention = not (given["states"] or given["awaiting_retry"] or everything)
+        needs_attention = not (everything or any(map(given.get, _WIDENING)))
         command(chosen=EffectFilter(**given, needs_attention=needs_attention), **options)
 
     return with_filter

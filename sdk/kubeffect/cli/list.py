@@ -6,7 +6,7 @@ import click
 
 from kubeffect.api.effect import Effect
 from kubeffect.api.times import format_time
-from kubeffect.cli.filters import DEFAULT, filter_options
+from kubeffect.cli.filters import DEFAULT, adoption_options, filter_options
 from kubeffect.cli.options import ledger_options
 from kubeffect.cli.output import (
     OBJECT_FORMATS,
@@ -18,6 +18,7 @@ from kubeffect.cli.output import (
     print_effect,
     print_effects,
 )
+from kubeffect.core.effects import adoption
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
@@ -29,6 +30,7 @@ _NONE = "<none>"
 
 @click.command("list")
 @filter_options
+@adoption_options
 @click.option("--summary", is_flag=True, help="Count them by action and reason.")
 @click.option("--watch", "-w", is_flag=True, help="Then print each change, until interrupted.")
 @output_option("wide", "csv", *OBJECT_FORMATS)
@@ -49,6 +51,8 @@ def list_(
     if not effects:
         _say_that_none_match(chosen, chosen.namespace(ledger))
     hidden = [] if output == "wide" else ["ATTEMPT", "HOST", "NAME", "ARGUMENTS"]
+    if not (chosen.would_replay or chosen.would_refuse):
+        hidden += ["WOULD-REPLAY", "WOULD-REFUSE"]
     table = TablePrinter(hidden if chosen.everywhere else ["NAMESPACE", *hidden])
     if summary:
         _summarise(effects, now, table, output)
@@ -88,6 +92,7 @@ def _print_each(
 
 def _row(effect: Effect, now: datetime) -> dict[str, str]:
     attempt, arguments = effect.spec.attempt, effect.spec.attempt.arguments
+    reasons = sorted(adoption.would_refuse(effect).items())
     return {
         "NAMESPACE": effect.metadata.namespace,
         "KEY": effect.spec.key,
@@ -95,6 +100,8 @@ def _row(effect: Effect, now: datetime) -> dict[str, str]:
         "STATE": known_state(effect, now),
         "ATTENTION": attention_of(effect, now) or _NONE,
         "AGE": age(now - since(effect, now)),
+        "WOULD-REPLAY": str(adoption.would_replay(effect)),
+        "WOULD-REFUSE": ",".join(f"{reason}={count}" for reason, count in reasons) or "0",
         "ATTEMPT": str(attempt.number),
         "HOST": attempt.host or _NONE,
         "NAME": effect.metadata.name,

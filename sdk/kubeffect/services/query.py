@@ -10,7 +10,7 @@ from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.api.policy import matches_action
 from kubeffect.api.run import EffectRun, RunOutcome
 from kubeffect.concurrency import pauses
-from kubeffect.core.effects import attention, history
+from kubeffect.core.effects import adoption, attention, history
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.resolutions import disputes_failure
@@ -28,6 +28,8 @@ from kubeffect.store.reads import steps_of
 # With the kind in front, as `kubectl get -o name` prints it.
 _NAME = re.compile(r"(?:effects?(?:\.kubeffect\.io)?/)?([a-z0-9][-a-z0-9.]{0,252})")
 
+ANY_REASON = "any"
+
 
 @dataclass(frozen=True)
 class EffectFilter:
@@ -41,6 +43,10 @@ class EffectFilter:
     needs_attention: bool = False
     everywhere: bool = False
     """In every namespace, and not only the ledger's."""
+    seeded: bool = False
+    would_replay: bool = False
+    would_refuse: str | None = None
+    """A reason, or `ANY_REASON`."""
 
     def matches(self, effect: Effect, now: datetime) -> bool:
         start = now - self.since if isinstance(self.since, timedelta) else self.since
@@ -50,6 +56,9 @@ class EffectFilter:
             and (not self.awaiting_retry or history.awaits_retry(effect))
             and (not self.needs_attention or attention_of(effect, now) is not None)
             and (start is None or since(effect, now) >= start)
+            and (not self.seeded or adoption.is_seeded(effect))
+            and (not self.would_replay or adoption.would_replay(effect) > 0)
+            and (self.would_refuse is None or _would_refuse(effect, self.would_refuse))
         )
 
     def namespace(self, ledger: LedgerContext) -> str | None:
@@ -70,6 +79,10 @@ class EffectFilter:
         return [query]
 
 
+def _would_refuse(effect: Effect, wanted: str) -> bool:
+    return any(wanted.lower() in (ANY_REASON, r.lower()) for r in adoption.would_refuse(effect))
+
+
 def attention_of(effect: Effect, now: datetime) -> Attention | None:
     """With a lapsed lease, whether or not the operator has reported it."""
     return (note_lapse(effect, now) or effect).status.attention
@@ -77,15 +90,24 @@ def attention_of(effect: Effect, now: datetime) -> Attention | None:
 
 def since(effect: Effect, now: datetime) -> datetime:
     """When it began to need attention; if it needs none, when something last happened to it."""
-    entries = effect.status.history
-    latest = entries[-1].at if entries else effect.metadata.creation_timestamp
+    entries, observed = effect.status.history, effect.status.observed
+    entered = entries[-1].at if entries else effect.metadata.creation_timestamp
+    called = observed.last_call_at if observed else None
+    latest = max(filter(None, (entered, called)), default=None)
     return attention.since(note_lapse(effect, now) or effect) or latest or now
+
+
+def matching(
+    ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False
+) -> Iterator[Effect]:
+    """In no order. With `needs_attention`, one may come twice."""
+    candidates = _candidates(ledger, chosen, may_be_stale)
+    return (effect for effect in candidates if chosen.matches(effect, ledger.now()))
 
 
 def find(ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False) -> list[Effect]:
     """The matching Effects as they are stored, oldest first."""
-    candidates = _candidates(ledger, chosen, may_be_stale)
-    found = {address(e): e for e in candidates if chosen.matches(e, ledger.now())}
+    found = {address(effect): effect for effect in matching(ledger, chosen, may_be_stale)}
     now = ledger.now()
     return sorted(found.values(), key=lambda effect: (since(effect, now), effect.metadata.name))
 
@@ -190,14 +212,16 @@ def changes(ledger: LedgerContext, chosen: EffectFilter, listed: list[Effect]) -
     """Each Effect that begins to match, changes while it matches, or has just ceased to."""
 
     def gist(effect: Effect, now: datetime) -> tuple[object, ...]:
-        return known_state(effect, now), attention_of(effect, now), effect.spec.attempt.number
+        counted = effect.status.observed if chosen.would_replay or chosen.would_refuse else None
+        number = effect.spec.attempt.number
+        return known_state(effect, now), attention_of(effect, now), number, counted
 
-    matching = {effect.metadata.uid: (effect, gist(effect, ledger.now())) for effect in listed}
+    shown = {effect.metadata.uid: (effect, gist(effect, ledger.now())) for effect in listed}
     running: dict[Address, Effect] = {}
 
     def read_again() -> Iterable[Effect]:
         found = {address(effect): effect for effect in _candidates(ledger, chosen, cached=False)}
-        feed.refresh({address(effect) for effect, _ in matching.values()} - found.keys())
+        feed.refresh({address(effect) for effect, _ in shown.values()} - found.keys())
         return found.values()
 
     with Feed(ledger.store, chosen.queries(ledger), read_again) as feed:
@@ -210,9 +234,9 @@ def changes(ledger: LedgerContext, chosen: EffectFilter, listed: list[Effect]) -
                 uid, now = effect.metadata.uid, ledger.now()
                 if known_state(effect, now) is State.EXECUTING:
                     running[place] = effect
-                _, before = matching.pop(uid, (None, None))
+                _, before = shown.pop(uid, (None, None))
                 if matches := chosen.matches(effect, now):
-                    matching[uid] = effect, gist(effect, now)
+                    shown[uid] = effect, gist(effect, now)
                 if gist(effect, now) != before and (matches or before):
                     yield effect
             # No change tells of a lapse.
