@@ -3,16 +3,25 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-recipes e2e e2e-story lint docs generate picture bench bench-verdict chaos
+.PHONY: demo shop test test-slow test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
 
 demo: .venv/installed ## Tell the whole story on a local cluster
 	@$(BIN)/kubeffect demo
+
+shop: .venv/installed ## Adopt kubeffect in a small shop, on a local cluster
+	@$(BIN)/python -m examples.shop
 
 test: lint ## Run every check, against a real API server
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-slow: .venv/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
+
+test-shop: .venv/installed ## Follow the adoption guide under traffic
+	$(BIN)/pytest tests/shop
+
+test-conformance: .venv/installed ## Run the MCP conformance suite through the gateway
+	$(BIN)/pytest tests/conformance
 
 test-recipes: .venv/recipes-installed ## Run the Celery, Temporal and LangGraph recipes
 	$(BIN)/pytest tests/recipes

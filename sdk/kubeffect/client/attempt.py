@@ -7,14 +7,14 @@ from kubeffect.core.effects import endings
 from kubeffect.core.effects.arguments import Unusable, plain
 from kubeffect.core.effects.reports import Report
 from kubeffect.engine import threads
-from kubeffect.engine.held_claim import HeldClaim
+from kubeffect.engine.permit import Permit
 from kubeffect.errors import AmbiguousEffect, InvalidCall, NotExecuted, may_have_run
 
 
 class Attempt:
     """The running attempt. Get it from `kubeffect.current()`."""
 
-    def __init__(self, held: HeldClaim) -> None:
+    def __init__(self, held: Permit) -> None:
         self._held = held
 
     @property
@@ -48,7 +48,7 @@ class Attempt:
         await threads.in_thread(lambda: self.bind(**facts))
 
 
-def claim_lost(held: HeldClaim) -> AmbiguousEffect:
+def claim_lost(held: Permit) -> AmbiguousEffect:
     message = f"Attempt {held.attempt.number} no longer holds the key, and must not send."
     return held.subject.error(AmbiguousEffect, "ClaimLost", message)
 
@@ -56,7 +56,7 @@ def claim_lost(held: HeldClaim) -> AmbiguousEffect:
 class Frame:
     """One running executor, and what the protected calls inside it have done."""
 
-    def __init__(self, held: HeldClaim, *, integrated_only: bool) -> None:
+    def __init__(self, held: Permit, *, integrated_only: bool) -> None:
         self.held = held
         self.integrated_only = integrated_only
         self.attempt = Attempt(held)

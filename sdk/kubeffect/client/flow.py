@@ -19,7 +19,7 @@ from kubeffect.core.effects.reports import NEVER_STARTED
 from kubeffect.engine import outbox, threads
 from kubeffect.engine.claim import too_late
 from kubeffect.engine.context import LedgerContext
-from kubeffect.engine.held_claim import HeldClaim
+from kubeffect.engine.permit import Permit
 
 
 def run(context: LedgerContext, call: Call) -> Any:
@@ -41,7 +41,7 @@ def _run(invocation: Invocation) -> Any:
             claimed.settle()
         else:
             time.sleep(claimed)
-    if isinstance(claimed, HeldClaim):
+    if isinstance(claimed, Permit):
         try:
             with invocation.executing(claimed):
                 invocation.returned(claimed, invocation.call.execute())
@@ -78,7 +78,7 @@ async def _arun(invocation: Invocation) -> Any:
         error = no_thread(invocation.call)
         error.agent_outcome = "not_sure_if_saved"  # Its record may not have been read.
         raise error from None
-    if isinstance(claimed, HeldClaim):
+    if isinstance(claimed, Permit):
         await _execute(invocation, claimed)
     while invocation.step and (pause := await threads.in_thread(invocation.step.confirm)):
         await asyncio.sleep(pause)
@@ -89,19 +89,19 @@ async def _claim(invocation: Invocation) -> NextStep:
     deadline = invocation.context.deadline()  # Now, so that the wait for a thread counts.
 
     def claim() -> NextStep:
-        if isinstance(claimed := invocation.claim(deadline), HeldClaim):
+        if isinstance(claimed := invocation.claim(deadline), Permit):
             with suppress(NoThread):  # It is tried again before the executor starts.
                 claimed.keep_alive()  # The loop may be slow to come back for it.
         return claimed
 
     def release(claimed: NextStep) -> None:
-        if isinstance(claimed, HeldClaim):
+        if isinstance(claimed, Permit):
             claimed.finish(NEVER_STARTED)
 
     return await outbox.wait_for(claim, undo=release)
 
 
-async def _execute(invocation: Invocation, held: HeldClaim) -> None:
+async def _execute(invocation: Invocation, held: Permit) -> None:
     if not held.may_send():  # The loop was busy for longer than the lease could be kept.
         await outbox.wait_for(partial(held.finish, NEVER_STARTED))
         raise too_late(held.subject)

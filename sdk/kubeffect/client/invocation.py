@@ -20,8 +20,8 @@ from kubeffect.core.effects.unfinished import unfinished_part
 from kubeffect.engine import outbox
 from kubeffect.engine.claim import claim
 from kubeffect.engine.context import LedgerContext
-from kubeffect.engine.held_claim import HeldClaim
 from kubeffect.engine.intent import Refusal, Replay
+from kubeffect.engine.permit import Permit
 from kubeffect.engine.runs.step import RunStep
 from kubeffect.errors import (
     AlreadyCommitted,
@@ -35,7 +35,7 @@ from kubeffect.errors import (
 )
 from kubeffect.store.deadline import Deadline
 
-NextStep = HeldClaim | Replay | InProcessVerifier | float
+NextStep = Permit | Replay | InProcessVerifier | float
 """Execute, replay, ask the hook, or wait so many seconds and claim again."""
 
 
@@ -91,7 +91,7 @@ class Invocation:
         raise error
 
     @contextmanager
-    def executing(self, held: HeldClaim) -> Iterator[None]:
+    def executing(self, held: Permit) -> Iterator[None]:
         """Around the executor. However that ends, `report` then has what to write."""
         try:
             held.keep_alive()
@@ -124,7 +124,7 @@ class Invocation:
             if running.get() is frame:
                 running.set(self._outer)
 
-    def returned(self, held: HeldClaim, result: object) -> None:
+    def returned(self, held: Permit, result: object) -> None:
         try:
             self._accept(held, result)
         except BaseException as error:
@@ -132,7 +132,7 @@ class Invocation:
                 self._accept(held, result)  # The executor did return, so there is no doubt.
             raise
 
-    def _accept(self, held: HeldClaim, result: object) -> None:
+    def _accept(self, held: Permit, result: object) -> None:
         if (part := unfinished_part(result)) is not None:
             if inspect.iscoroutine(part) or inspect.isgenerator(part):
                 part.close()
@@ -148,7 +148,7 @@ class Invocation:
         stored = self.call.executor.codec.dump(result) if held.policy.store_result else None
         self._result, self._report = result, Report(Reason.RETURNED, result=stored)
 
-    def defer_report(self, held: HeldClaim) -> bool:
+    def defer_report(self, held: Permit) -> bool:
         """Not for a failure or a run's step: what the caller does next depends on their record."""
         return (
             self.call.executor.reports_in_background
@@ -157,7 +157,7 @@ class Invocation:
             and outbox.defer(self.call.intent.name, partial(held.finish, self._report))
         )
 
-    def report(self, held: HeldClaim) -> None:
+    def report(self, held: Permit) -> None:
         """Blocks."""
         if (effect := held.finish(self._report)) is None:
             return
@@ -168,13 +168,14 @@ class Invocation:
             self._has_failed = True
             self._did_not_act()
 
-    def result(self, claimed: HeldClaim | Replay) -> Any:
-        if isinstance(claimed, HeldClaim):
+    def result(self, claimed: Permit | Replay) -> Any:
+        if isinstance(claimed, Permit):
             return self._result
         reason, why = "NoResult", "no result was stored"
-        if (text := history.stored_result(claimed.effect)) is not None:
+        codec, text = self.call.executor.codec, history.stored_result(claimed.effect)
+        if text is not None or codec.returns_nothing:
             try:
-                return self.call.executor.codec.load(text)
+                return codec.load(text or "null")
             except Exception as error:
                 reraise_if_from_signal(error)
                 reason = "UnreadableResult"

@@ -18,7 +18,7 @@ from kubeffect.api.effect import (
 )
 from kubeffect.api.times import format_time
 from kubeffect.api.worker import Worker
-from kubeffect.core.effects import call_context, history, idempotency, workers
+from kubeffect.core.effects import call_context, counts, history, idempotency, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity, is_same_call
@@ -40,7 +40,7 @@ from kubeffect.core.messages import commands
 from kubeffect.core.messages.cluster_flags import NO_FLAGS, ClusterFlags
 from kubeffect.core.messages.display import visible
 from kubeffect.core.policy import approvals
-from kubeffect.core.policy.evaluation import Denial, Grant, for_attempt
+from kubeffect.core.policy.evaluation import AWAITING_APPROVAL, Denial, Grant, for_attempt
 from kubeffect.errors import (
     AmbiguousEffect,
     ApprovalRequired,
@@ -92,6 +92,10 @@ class Claim:
     worker: Worker | None = None
     has_ended: Callable[[AttemptSpec], bool | None] = lambda attempt: None
     """What the caller's machine shows of another attempt's worker."""
+
+    @property
+    def observes(self) -> bool:
+        return isinstance(self.decision, Grant) and self.decision.policy.spec.observes
 
 
 def decide_claim(claim: Claim, effect: Effect | None, now: datetime) -> Effect | None:
@@ -168,9 +172,7 @@ def unsettled(
         return subject.error(AmbiguousEffect, "Conflict", message)
     if approvals.is_pending(effect):
         message = f"Attempt {number} awaits approval."
-        return subject.error(
-            ApprovalRequired, "AwaitingApproval", message, commands.approve(effect)
-        )
+        return subject.error(ApprovalRequired, AWAITING_APPROVAL, message, commands.approve(effect))
     if status.lease_expires_at and has_live_lease(effect, now):
         message = (
             f"Attempt {number} is running, with a lease until "
@@ -199,19 +201,32 @@ def _decision(claim: Claim, effect: Effect | None) -> Grant | Denial:
         return for_attempt(claim.decision, 1)
     if denial := approvals.denial_of(effect, claim.identity):
         return denial
-    if entry := history.permanent_refusal(effect, claim.identity):
-        why = f" ({visible(entry.message)})" if entry.message else ""
-        message = (
-            f"Attempt {entry.attempt} was refused for good{why}, so these arguments are not tried "
-            "again. A call with other arguments may run."
-        )
-        return Denial(history.PERMANENTLY_REFUSED, message)
     number = effect.spec.attempt.number + (0 if _joins_request(claim, effect) else 1)
-    decision = for_attempt(claim.decision, number)
+    decision, refused = for_attempt(claim.decision, number), _permanent_refusal(claim, effect)
+    if isinstance(decision, Denial):
+        return refused or decision
+    decision = decision.unless(refused)
     if isinstance(decision, Grant) and not history.has_room_for_a_claim(effect):
-        message = "Its history has no room for another doubt, so it may not run. Use a new key."
+        message = (
+            "Its history has no room for another doubt, so it may not run. No attempt has acted: "
+            "mend what makes them fail, then have an administrator delete this Effect."
+        )
         return Denial("HistoryFull", message)
+    if isinstance(decision, Grant) and decision.follows_denial and claim.observes:
+        # Nobody would wait for a request, and the store takes no other claim after a denial.
+        return Denial(AWAITING_APPROVAL, "A person has denied a call under this key.")
     return decision
+
+
+def _permanent_refusal(claim: Claim, effect: Effect) -> Denial | None:
+    if (entry := history.permanent_refusal(effect, claim.identity)) is None:
+        return None
+    why = f" ({visible(entry.message)})" if entry.message else ""
+    message = (
+        f"Attempt {entry.attempt} was refused for good{why}, so these arguments are not tried "
+        "again. A call with other arguments may run."
+    )
+    return Denial(history.PERMANENTLY_REFUSED, message)
 
 
 def _joins_request(claim: Claim, effect: Effect) -> bool:
@@ -257,7 +272,7 @@ def _awaits_approval(claim: Claim, grant: Grant, effect: Effect, now: datetime) 
         f"{why}Call again once it is approved, or pass wait=."
     )
     command = commands.approve(effect)
-    return claim.subject.error(ApprovalRequired, "AwaitingApproval", message, command)
+    return claim.subject.error(ApprovalRequired, AWAITING_APPROVAL, message, command)
 
 
 def _mismatch(claim: Claim, effect: Effect) -> str | None:
@@ -325,6 +340,7 @@ def _attempt(claim: Claim, grant: Grant, number: int, idempotency_key: str) -> A
         policy_generation=grant.policy.metadata.generation,
         confirm=grant.policy.spec.confirms_commits or None,
         approvals_required=_approvals_required(grant),
+        would_refuse=grant.would_refuse,
     )
 
 
@@ -366,6 +382,8 @@ def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> 
         replaced = idempotency.replaced(effect, claim.idempotency)
         entry = entry.replace(replaced=replaced)
         listed = listed or idempotency.is_news(effect, replaced, claim.idempotency)
+    if last.would_refuse:
+        effect = effect.with_status(observed=counts.with_refusal(effect, last.would_refuse))
     return _with_attempt(advance(effect, entry, listed=listed), attempt, grant, now)
 
 

@@ -122,6 +122,7 @@ def _last_activity(effect: Effect) -> datetime:
     moments = (
         effect.metadata.creation_timestamp,
         status.last_handled_reconcile.at if status.last_handled_reconcile else None,
+        status.observed.last_call_at if status.observed else None,
         status.schedule.last_read_at if status.schedule else None,
         *(entry.at for entry in status.history),
         *(condition.last_transition_time for condition in status.conditions or ()),

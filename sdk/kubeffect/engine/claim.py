@@ -4,26 +4,30 @@ import secrets
 import socket
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 
-from kubeffect.api.effect import Effect, State
-from kubeffect.core import claims
+from kubeffect.api.effect import AttemptSpec, Effect, State
+from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
+from kubeffect.core import claims, observing
 from kubeffect.core.claims import Claim, Subject
 from kubeffect.core.effects import reports
-from kubeffect.core.effects.reports import NEVER_STARTED
+from kubeffect.core.effects.idempotency import for_unclaimed_call
+from kubeffect.core.effects.reports import NEVER_STARTED, Report
 from kubeffect.core.policy import approvals
 from kubeffect.core.policy.evaluation import Denial, Grant
 from kubeffect.core.runs import stops
 from kubeffect.engine import outbox, processes
 from kubeffect.engine.context import LedgerContext
-from kubeffect.engine.held_claim import HeldClaim
+from kubeffect.engine.held_claim import HeldClaim, ObservedClaim
 from kubeffect.engine.intent import Intent, Refusal, Replay
+from kubeffect.engine.permit import Permit
+from kubeffect.engine.unclaimed import Unclaimed, Unrecorded
 from kubeffect.errors import EffectPaused, LedgerUnavailable, PolicyDenied
 from kubeffect.store.deadline import Deadline
 from kubeffect.store.errors import StoreError
 from kubeffect.store.writes import Unread, change
 
-ClaimResult = HeldClaim | Replay | Refusal
+ClaimResult = Permit | Replay | Refusal
 
 # Bounded, or an outage would leave a task behind for every call that it refused.
 _RELEASE_SECONDS = 120
@@ -37,12 +41,14 @@ def claim(
     has_waited: bool = False,
     trace_id: str | None = None,
 ) -> ClaimResult:
-    """One try at a key. It blocks. Whoever gets a `HeldClaim` must `finish` it."""
+    """One try at a key. It blocks."""
     request = _ClaimRequest(context, intent, deadline, has_waited, trace_id)
     try:
         with context.explained(intent.key):
             return request.run()
     except LedgerUnavailable as error:
+        if policy := request.observing_policy:
+            return request.unrecorded(policy, error.args[0])
         if request.key_may_have_acted:
             error.agent_outcome = "not_sure_if_saved"
         return Refusal(error)
@@ -63,6 +69,8 @@ class _ClaimRequest:
     attempt_id: str = field(default_factory=partial(secrets.token_hex, 16))
     has_written: bool = False
     key_may_have_acted: bool = False
+    latest: Effect | None = None
+    """The record as it was last read, or last sent to be written."""
 
     def run(self) -> ClaimResult:
         context, store = self.context, self.context.store
@@ -70,11 +78,14 @@ class _ClaimRequest:
             wanted, effect = self._write_as_current_user()
         except BaseException as error:
             # The claim may be stored, and would become a doubt about a call that never began.
-            if self.has_written and not (isinstance(error, StoreError) and error.is_refusal):
-                outbox.keep_trying(self._release, _RELEASE_SECONDS)
+            runs_anyway = isinstance(error, StoreError) and self.observing_policy
+            if not (runs_anyway or (isinstance(error, StoreError) and error.is_refusal)):
+                self._report_later(NEVER_STARTED)
             raise
+        grant = wanted.decision
+        if effect is not None and isinstance(grant, Grant) and wanted.observes:
+            return self._observed(wanted, effect, grant.policy.spec)
         if effect is not None and claims.is_own(wanted, effect):
-            grant = wanted.decision
             if isinstance(grant, Grant) and claims.may_execute(wanted, effect, store.now()):
                 return HeldClaim(context, wanted.subject, effect, grant.policy.spec)
             effect = self._give_up()
@@ -85,6 +96,46 @@ class _ClaimRequest:
             return Refusal(refusal, effect)
         assert effect is not None
         return Replay(wanted.subject, effect)
+
+    def _observed(self, wanted: Claim, effect: Effect, policy: EffectPolicySpec) -> Permit:
+        if claims.is_own(wanted, effect):
+            return ObservedClaim(self.context, wanted.subject, effect, policy)
+        if observing.is_recorded(wanted, effect):
+            return Unclaimed(self.context, wanted.subject, self._unclaimed_attempt(), policy)
+        return self.unrecorded(policy, "Its history is full.")
+
+    @cached_property
+    def observing_policy(self) -> EffectPolicySpec | None:
+        """With the ledger away, the last mode that was read decides."""
+        policy = self.context.policies.governing(self.intent.action)
+        return policy.spec if isinstance(policy, EffectPolicy) and policy.spec.observes else None
+
+    def unrecorded(self, policy: EffectPolicySpec, cause: str) -> Unrecorded:
+        return Unrecorded(
+            self.context,
+            self.context.subject(self.intent.key),
+            self._unclaimed_attempt(),
+            policy,
+            action=self.intent.action,
+            cause=cause,
+            report_later=self._report_later,
+        )
+
+    def _unclaimed_attempt(self) -> AttemptSpec:
+        """What the executor is shown as its attempt. It is never stored."""
+        intent, effect = self.intent, self.latest
+        if effect is None:
+            key = intent.idempotency.first(self.context.namespace, intent.key)
+        else:
+            key = for_unclaimed_call(effect, intent.action, intent.identity, intent.idempotency)
+        return AttemptSpec(
+            number=effect.spec.attempt.number if effect else 1,
+            id=self.attempt_id,
+            by="unclaimed",
+            arguments_digest=intent.identity.digest,
+            full_arguments=intent.identity.full_arguments,
+            idempotency_key=key,
+        )
 
     def _write_as_current_user(self) -> tuple[Claim, Effect | None]:
         """A credential that is replaced during the write may be another user's."""
@@ -122,7 +173,7 @@ class _ClaimRequest:
         if name is None or isinstance(decision, Denial):
             return decision
         target = context.store.get(Effect, context.namespace, name, self.deadline)
-        return stops.undo_denial(name, target) or decision
+        return decision.unless(stops.undo_denial(name, target))
 
     def _write(self, wanted: Claim) -> tuple[Claim, Effect | None]:
         store, policies = self.context.store, self.context.policies
@@ -130,43 +181,60 @@ class _ClaimRequest:
 
         def decide(effect: Effect | None, now: datetime) -> Effect | None:
             nonlocal wanted, changed
+            self.latest, changed = effect, None
             self.key_may_have_acted = effect is not None and claims.may_have_acted(wanted, effect)
-            if effect is not None and approvals.is_pending(effect):
-                # A cached policy may be older than the one that asked for approval.
+            if effect is not None and observing.is_recorded(wanted, effect) and wanted.observes:
+                return None
+            if effect is not None and (approvals.is_pending(effect) or wanted.observes):
+                # A cached policy may be older than one that asks for approval, or that enforces.
                 decision = policies.decide_afresh(self.intent.by(wanted.user), self.deadline)
                 wanted = replace(wanted, decision=self._unless_nothing_to_undo(decision))
                 now = store.now()
             changed = claims.decide_claim(wanted, effect, now)
+            if changed is None and effect is not None and wanted.observes:
+                changed = observing.count(wanted, effect, now)
+            self.latest = changed or effect
             self.has_written |= changed is not None
             return changed
 
         def on_conflict() -> None:
             self.key_may_have_acted = True
 
+        def is_unfinished(written: Effect) -> bool:
+            """It only recorded a denial, which may be of other arguments, or a silent worker."""
+            if wanted.observes:
+                return not observing.is_recorded(wanted, written)
+            return written.status.state is State.FAILED
+
         place = wanted.subject.namespace, wanted.subject.name
         write = partial(change, store, Effect, *place, decide, self.deadline)
         expects_new = not self.has_waited and isinstance(wanted.decision, Grant)
         effect = write(assume=None if expects_new else Unread.UNREAD, on_conflict=on_conflict)
-        # That write only recorded a denial, which may be of other arguments.
-        while changed is not None and changed.status.state is State.FAILED:
+        while changed is not None and is_unfinished(changed):
             effect = write(assume=effect, on_conflict=on_conflict)
         return wanted, effect
 
-    def _release(self) -> Effect | None:
+    def _report(self, report: Report) -> Effect | None:
+        """For a claim that may have been stored, though nobody holds it."""
+
         def decide(effect: Effect | None, now: datetime) -> Effect | None:
             if effect is None or effect.spec.attempt.id != self.attempt_id:
                 return None
-            return reports.record(effect.spec.attempt, NEVER_STARTED, effect, now)
+            return reports.record(effect.spec.attempt, report, effect, now)
 
         context = self.context
         return change(context.store, Effect, context.namespace, self.intent.name, decide)
 
+    def _report_later(self, report: Report) -> None:
+        if self.has_written:
+            outbox.keep_trying(partial(self._report, report), _RELEASE_SECONDS)
+
     def _give_up(self) -> Effect:
         """The claim is ours, but by the time we learnt so it no longer allowed a start."""
         try:
-            effect = self._release()
+            effect = self._report(NEVER_STARTED)
         except BaseException:
-            outbox.keep_trying(self._release, _RELEASE_SECONDS)
+            self._report_later(NEVER_STARTED)
             raise
         if effect is not None and effect.status.state is not State.FAILED:
             return effect

@@ -13,10 +13,12 @@ from kubeffect.concurrency import native_lock
 from kubeffect.core.claims import Subject
 from kubeffect.core.effects import leases, reports
 from kubeffect.core.effects.arguments import storable
+from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
 from kubeffect.core.effects.transitions import has_live_lease, in_conflict
 from kubeffect.engine import outbox
 from kubeffect.engine.context import LedgerContext
+from kubeffect.engine.permit import Permit
 from kubeffect.engine.renewer import Renewer
 from kubeffect.store.deadline import Deadline
 from kubeffect.store.errors import StoreError, safe_text
@@ -25,14 +27,11 @@ from kubeffect.store.writes import Unread, change
 log = logging.getLogger("kubeffect")
 
 
-class HeldClaim:
+class HeldClaim(Permit):
     def __init__(
         self, context: LedgerContext, subject: Subject, effect: Effect, policy: EffectPolicySpec
     ) -> None:
-        self.context = context
-        self.subject = subject
-        self.attempt = effect.spec.attempt
-        self.policy = policy
+        super().__init__(context, subject, effect.spec.attempt, policy)
         self._claimed = effect
         self._known: Effect | None = effect
         self._learning = native_lock()
@@ -46,7 +45,6 @@ class HeldClaim:
         self._renewer.stop()
 
     def abandon(self) -> None:
-        """As if this process had died: it will neither renew nor report."""
         self._pid = None
         self.stop_renewing()
 
@@ -68,8 +66,6 @@ class HeldClaim:
         return end if end < self._renew_until else None
 
     def bind(self, facts: Json) -> bool:
-        """Whether the facts are stored, and the attempt may still send."""
-
         def add(effect: Effect, now: datetime) -> Effect | None:
             merged = storable((effect.status.facts or {}) | facts)
             return leases.bind(effect, self.attempt.id, merged, now)
@@ -148,6 +144,29 @@ class HeldClaim:
     def _own(self, effect: Effect | None) -> Effect | None:
         """A later record of the same key has attempts of the same numbers, which are others'."""
         return None if effect is None or reports.was_recreated(self._claimed, effect) else effect
+
+
+class ObservedClaim(HeldClaim):
+    """A claim under `mode: Observe`, where no trouble with the ledger keeps a call from sending."""
+
+    _unwritten_facts: Json | None = None
+
+    def may_send(self) -> bool:
+        return True
+
+    def bind(self, facts: Json) -> bool:
+        facts = storable((self._unwritten_facts or {}) | facts)
+        try:
+            super().bind(facts)
+            self._unwritten_facts = None
+        except StoreError:
+            self._unwritten_facts = facts
+        return True
+
+    def _report(self, report: Report) -> Effect | None:
+        if self._unwritten_facts and report.reason is Reason.RAISED:
+            super().bind(self._unwritten_facts)  # A verifier will need them.
+        return super()._report(report)
 
 
 def _version(effect: Effect) -> tuple[int, str]:

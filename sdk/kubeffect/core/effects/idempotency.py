@@ -119,6 +119,21 @@ def for_next_attempt(effect: Effect, call: Identity, options: IdempotencyOptions
     return options.new(*place, effect.spec.attempt.number + 1)
 
 
+def for_unclaimed_call(
+    effect: Effect, action: str, call: Identity, options: IdempotencyOptions
+) -> str:
+    """Under `mode: Observe`, the provider gets the key that it would get without kubeffect.
+
+    If there is none, a repeat gets the record's, by which the provider may yet recognise it.
+    """
+    last, adopted = effect.spec.attempt, options.adopted
+    if action != effect.spec.action:
+        return options.first(effect.metadata.namespace, f"{action}\n{effect.spec.key}")
+    if adopted is None or (is_same_call(call, last) and _is_spent(effect, adopted)):
+        return last.idempotency_key
+    return adopted
+
+
 def replaced(effect: Effect, options: IdempotencyOptions) -> Digests:
     """The latest attempt's arguments, with its key if they must get that again."""
     last = effect.spec.attempt

@@ -12,6 +12,8 @@ from kubeffect.core.effects.keys import KeyTemplate
 from kubeffect.core.policy import rules
 from kubeffect.errors import InvalidCall
 
+AWAITING_APPROVAL = "AwaitingApproval"
+
 
 @dataclass(frozen=True, repr=False)
 class PolicyInput:
@@ -44,6 +46,14 @@ class Grant:
     """The index of the rule that matched, if the policy has rules."""
     follows_denial: bool = False
     """A person has denied a call under this key."""
+    would_refuse: str | None = None
+    """Under `mode: Observe`: the reason for which Enforce would not start the call."""
+
+    def unless(self, denial: Denial | None) -> "Grant | Denial":
+        """The denial, if there is one. A policy that observes only notes its reason."""
+        if denial is not None and self.policy.spec.observes:
+            return replace(self, would_refuse=denial.reason)
+        return denial or self
 
     @property
     def needs_approval(self) -> bool:
@@ -88,19 +98,37 @@ def under(policy: EffectPolicy | Denial, call: PolicyInput) -> Grant | Denial:
     rule = _allowing_rule(policy, call)
     if isinstance(rule, Denial):
         return rule
+    recorded = _recorded(policy, call)
+    if isinstance(recorded, Denial):
+        return recorded
+    # Last, so that a pause always means that the call is worth making again.
+    if pause := pause_of(policy):
+        return replace(pause, rule=rule)
+    return Grant(policy, recorded, rule)
+
+
+def in_its_mode(policy: EffectPolicy | Denial, call: PolicyInput) -> Grant | Denial:
+    """`under` says what Enforce does. A policy that observes grants every call, and notes that."""
+    decision = under(policy, call)
+    if isinstance(policy, Denial) or not policy.spec.observes:
+        return decision
+    if isinstance(decision, Grant):
+        held = AWAITING_APPROVAL if decision.needs_approval else None
+        return Grant(policy, decision.recorded, would_refuse=held)
+    recorded = _recorded(policy, call)
+    return Grant(policy, None if isinstance(recorded, Denial) else recorded).unless(decision)
+
+
+def _recorded(policy: EffectPolicy, call: PolicyInput) -> Json | Denial | None:
     paths = policy.spec.record
     try:
-        recorded = storable(select(call.arguments, paths)) if paths else None
+        return (storable(select(call.arguments, paths)) or None) if paths else None
     except Unusable as error:
         return Denial(
             "RecordTooLarge",
             f"The arguments that the policy {policy.metadata.name} records cannot be stored: "
             f"{error}. Name fewer or smaller ones in its `record`.",
         )
-    # Last, so that a pause always means that the call is worth making again.
-    if pause := pause_of(policy):
-        return replace(pause, rule=rule)
-    return Grant(policy, recorded or None, rule)
 
 
 def pause_of(policy: EffectPolicy) -> Denial | None:
@@ -124,11 +152,11 @@ def for_attempt(decision: Grant | Denial, number: int) -> Grant | Denial:
         return decision
     name, limit = decision.policy.metadata.name, decision.policy.spec.max_attempts
     if limit is not None and number > limit:
-        return Denial(
-            "AttemptsExhausted",
+        message = (
             f"This would be attempt {number}, and the policy {name} has `maxAttempts: {limit}`. "
-            "Fix what makes the call fail, then raise that limit.",
+            "Fix what makes the call fail, then raise that limit."
         )
+        return decision.unless(Denial("AttemptsExhausted", message))
     return decision
 
 

@@ -20,8 +20,8 @@ from kubeffect.core.runs.outcomes import StopReason
 from kubeffect.core.verification import profiles
 from kubeffect.engine.claim import ClaimResult, too_late
 from kubeffect.engine.context import LedgerContext
-from kubeffect.engine.held_claim import HeldClaim
 from kubeffect.engine.intent import Intent, Refusal, Replay
+from kubeffect.engine.permit import Permit
 from kubeffect.engine.runs import membership
 from kubeffect.engine.runs.membership import RunMember
 from kubeffect.errors import (
@@ -98,7 +98,7 @@ class RunStep:
             if stop := stops.after_an_undo(self._intent.name, self._undos(run)):
                 raise self._turned_away(stop)
 
-    def _admit(self, claimed: HeldClaim | Replay) -> None:
+    def _admit(self, claimed: Permit | Replay) -> None:
         if isinstance(claimed, Replay):
             with may_have_run(LedgerUnavailable):  # It had been committed before.
                 self._take_receipt(history.owner(claimed.effect))

@@ -1,0 +1,45 @@
+"""Leave to run one call: a held claim or, under `mode: Observe`, a call with no claim."""
+
+from abc import ABC, abstractmethod
+
+from kubeffect.api.base import Json
+from kubeffect.api.effect import AttemptSpec, Effect
+from kubeffect.api.policy import EffectPolicySpec
+from kubeffect.core.claims import Subject
+from kubeffect.core.effects.reports import Report
+from kubeffect.engine.context import LedgerContext
+
+
+class Permit(ABC):
+    """Whoever gets one must `finish` it."""
+
+    def __init__(
+        self,
+        context: LedgerContext,
+        subject: Subject,
+        attempt: AttemptSpec,
+        policy: EffectPolicySpec,
+    ) -> None:
+        self.context = context
+        self.subject = subject
+        self.attempt = attempt
+        self.policy = policy
+
+    @abstractmethod
+    def keep_alive(self) -> None:
+        """Renew its lease in the background, until it is finished."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """As if this process had died: it will neither renew nor report."""
+
+    @abstractmethod
+    def may_send(self) -> bool: ...
+
+    @abstractmethod
+    def bind(self, facts: Json) -> bool:
+        """Store facts for the verifier, and say whether the call may still send."""
+
+    @abstractmethod
+    def finish(self, report: Report) -> Effect | None:
+        """Gives the record, if the outcome is now in it."""
