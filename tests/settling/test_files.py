@@ -6,7 +6,8 @@ import json
 import pytest
 
 from kubeffect.core.effects.keys import effect_name
-from kubeffect.services.resolve import file, rows
+from kubeffect.services import table
+from kubeffect.services.resolve import rows
 from kubeffect.services.resolve.inputs import ResolutionInput
 
 HEADER = "namespace,name,key,attempt,outcome,reason\n"
@@ -96,16 +97,16 @@ def test_json_lines_give_a_result_as_a_value_and_may_leave_out_what_has_a_defaul
     ids=lambda value: repr(value[-30:]),
 )
 def test_a_file_that_could_be_misread_is_refused_with_its_cause(content, cause):
-    with pytest.raises(file.InvalidSheet, match=cause):
+    with pytest.raises(table.InvalidTable, match=cause):
         read(content)
 
 
 def test_a_file_beyond_the_limits_is_refused():
     many = "".join(f"shop,a-{n},,1,failed,x\n" for n in range(rows.MAX_ROWS + 1))
-    with pytest.raises(file.InvalidSheet, match="more than 50,000 rows"):
+    with pytest.raises(table.InvalidTable, match="more than 50,000 rows"):
         read(HEADER + many)
-    with pytest.raises(file.InvalidSheet, match="larger than 32 MiB"):
-        read(b" " * (file.MAX_BYTES + 1))
+    with pytest.raises(table.InvalidTable, match="larger than 32 MiB"):
+        read(b" " * (table.MAX_BYTES + 1))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_a_file_beyond_the_limits_is_refused():
     ],
 )
 def test_a_row_is_never_swallowed_or_passed_over(more, why):
-    with pytest.raises(file.InvalidSheet, match=why):
+    with pytest.raises(table.InvalidTable, match=why):
         read(PLAIN + more)
 
 

@@ -21,7 +21,6 @@ from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
 from kubeffect.services.resolve import many, rows
-from kubeffect.services.resolve.file import InvalidSheet
 from kubeffect.services.resolve.proposals import (
     Proposal,
     ResolutionResult,
@@ -29,6 +28,7 @@ from kubeffect.services.resolve.proposals import (
     submit,
 )
 from kubeffect.services.resolve.rows import Row, Sheet
+from kubeffect.services.table import InvalidTable
 
 _FINE = (ResolutionStatus.PLANNED, ResolutionStatus.RECORDED, ResolutionStatus.UNCHANGED)
 
@@ -36,7 +36,7 @@ _FINE = (ResolutionStatus.PLANNED, ResolutionStatus.RECORDED, ResolutionStatus.U
 def load(source: IO[bytes], namespace: str, reason: str | None, *, only: bool) -> Sheet:
     try:
         return rows.read(source, namespace, reason, only)
-    except InvalidSheet as error:
+    except InvalidTable as error:
         name = visible(str(getattr(source, "name", "<stdin>")))
         raise SetupError(f"{name}: {error}\nNothing was written.") from None
 

@@ -1,8 +1,9 @@
 """Write to many Effects, a few at a time, and wait on one feed for the operator's answers."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
@@ -18,7 +19,8 @@ from kubeffect.store.protocol import EffectQuery
 T = TypeVar("T")
 U = TypeVar("U")
 
-_AT_ONCE = 8
+AT_ONCE = 8
+_AHEAD = 128
 
 
 class Progress(Protocol):
@@ -36,9 +38,15 @@ def each(work: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     if len(items) == 1:  # On the caller's thread, where a signal can end it.
         yield work(items[0])
         return
-    pool = ThreadPoolExecutor(_AT_ONCE)
+    pool = ThreadPoolExecutor(AT_ONCE)
+    begun: deque[Future[U]] = deque()
     try:
-        yield from pool.map(work, items)
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) > _AHEAD:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -41,16 +41,17 @@ def objection(text: str) -> str | None:
     for what, pattern in _TEMPLATES.items():
         if re.search(pattern, text):
             return f"holds {what}. {_ADVICE}"
-    if stray := _stray(text):
+    if unseen := stray(text):
         return (
-            f"holds {stray}, so the same call would get another key and be sent again. Remove it "
+            f"holds {unseen}, so the same call would get another key and be sent again. Remove it "
             "where the value comes from: save a list as UTF-8 with LF line ends and no byte order "
             "mark."
         )
     return None
 
 
-def _stray(text: str) -> str | None:
+def stray(text: str) -> str | None:
+    """Names a character that nobody sees."""
     if any(mark in text for mark in _BYTE_ORDER_MARKS):
         return "a byte order mark"
     if "\r" in text:

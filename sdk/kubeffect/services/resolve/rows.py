@@ -6,15 +6,34 @@ from typing import IO
 
 from kubeffect.api.base import is_namespace
 from kubeffect.core.effects.keys import effect_name
-from kubeffect.errors import EffectError
-from kubeffect.services.resolve import file
-from kubeffect.services.resolve.file import OUTCOMES, Fields, InvalidSheet
-from kubeffect.services.resolve.inputs import ResolutionInput
+from kubeffect.services.resolve.inputs import Outcome, ResolutionInput
+from kubeffect.services.resolve.sheet import unescape
+from kubeffect.services.table import Fields, InvalidTable, Layout, Table, TableRow
 
 MAX_ROWS = 50_000
-_PROBLEMS_SHOWN = 20
 
+OUTCOMES: dict[str, Outcome] = {
+    "committed": "COMMITTED",
+    "failed": "FAILED",
+    "unknown": "AMBIGUOUS",
+    "ambiguous": "AMBIGUOUS",
+}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+
+
+def _is_row(fields: Fields) -> bool:
+    return fields.get("outcome", "").casefold() in OUTCOMES or fields.get("attempt", "").isdigit()
+
+
+LAYOUT = Layout(
+    columns=(
+        *("namespace", "name", "key", "uid", "attempt", "seen"),
+        *("outcome", "reason", "result", "permanent", "newIdempotencyKey"),
+    ),
+    is_header=lambda columns: "outcome" in columns and bool(columns & {"name", "key"}),
+    header="outcome, and name or key. Start from `kubeffect list -o csv`",
+    is_row=_is_row,
+)
 
 
 @dataclass(frozen=True)
@@ -39,42 +58,36 @@ class Sheet:
 def read(source: IO[bytes], namespace: str, reason: str | None = None, only: bool = False) -> Sheet:
     """`namespace` and `reason` are for rows that give none. `only` refuses any other namespace."""
     rows: dict[tuple[str, str], Row] = {}
-    problems: list[str] = []
     undecided = 0
-    for line, fields in file.read(source):
-        if not fields.get("outcome", "").strip():
-            undecided += bool(fields.get("name", "").strip() or fields.get("key", "").strip())
-            continue
-        try:
-            row = _row(line, fields, namespace, reason)
-            first = rows.setdefault((row.namespace, row.name), row)
-            if (first.attempt, first.given) != (row.attempt, row.given):
-                raise ValueError(f"line {first.line} says something else of the same Effect.")
-        except (ValueError, EffectError) as error:
-            problems.append(f"line {line}: {error}")
-        if len(rows) + len(problems) > MAX_ROWS:
-            raise InvalidSheet(f"it has more than {MAX_ROWS:,} rows with an outcome. Split it.")
-    if problems:
-        more = len(problems) - _PROBLEMS_SHOWN
-        shown = problems[:_PROBLEMS_SHOWN] + [f"and {more:,} more"] * (more > 0)
-        raise InvalidSheet("\n  ".join(["some rows need mending.", *shown]))
+
+    def take(found: TableRow) -> None:
+        nonlocal undecided
+        if not found.fields.get("outcome", "").strip():
+            undecided += any(found.fields.get(column, "").strip() for column in ("name", "key"))
+            return
+        row = _row(found, namespace, reason)
+        first = rows.setdefault((row.namespace, row.name), row)
+        if (first.attempt, first.given) != (row.attempt, row.given):
+            raise ValueError(f"line {first.line} says something else of the same Effect.")
+        if len(rows) > MAX_ROWS:
+            raise InvalidTable(f"it has more than {MAX_ROWS:,} rows with an outcome. Split it.")
+
+    Table(source, LAYOUT).for_each(take)
     if not rows:
-        raise InvalidSheet("no row has an outcome. Fill in committed, failed or unknown.")
+        raise InvalidTable("no row has an outcome. Fill in committed, failed or unknown.")
     if only and (stray := next((r for r in rows.values() if r.namespace != namespace), None)):
         where = f"line {stray.line} is for the namespace {stray.namespace}"
-        raise InvalidSheet(f"{where}, and -n says {namespace}. Leave out -n.")
+        raise InvalidTable(f"{where}, and -n says {namespace}. Leave out -n.")
     return Sheet(list(rows.values()), undecided)
 
 
-def _row(line: int, fields: Fields, namespace: str, reason: str | None) -> Row:
+def _row(found: TableRow, namespace: str, reason: str | None) -> Row:
     def cell(column: str) -> str:
-        return fields.get(column, "").strip()
+        return found.fields.get(column, "").strip()
 
     said = cell("outcome")
     if (outcome := OUTCOMES.get(said.casefold())) is None:
         raise ValueError(f"the outcome {said!r:.40} is not committed, failed or unknown.")
-    if (new_key := _TRUTHS.get(cell("newIdempotencyKey").casefold())) is None:
-        raise ValueError("newIdempotencyKey must be true, false or empty.")
     attempt = _number("attempt", cell("attempt"))
     if not attempt:
         # Without it, a second run could settle a retry that nobody has looked into.
@@ -82,11 +95,26 @@ def _row(line: int, fields: Fields, namespace: str, reason: str | None) -> Row:
     namespace = cell("namespace").lower() or namespace
     if not is_namespace(namespace):
         raise ValueError(f"{namespace!r:.80} is not a namespace.")
-    key, result = fields.get("key") or None, cell("result") or None
-    given = ResolutionInput(outcome, cell("reason") or reason or "", result, new_key)
+    key = found.fields.get("key") or None
+    if key and not found.is_json:
+        key = unescape(key)  # `list` wrote it. A reason is its author's own, backslashes and all.
+    given = ResolutionInput(
+        outcome,
+        cell("reason") or reason or "",
+        found.result(),
+        new_idempotency_key=_truth(found, "newIdempotencyKey"),
+        permanent=_truth(found, "permanent"),
+    )
     name = _name(cell("name").lower(), key)
     seen, uid = _number("seen", cell("seen")), cell("uid").lower() or None
-    return Row(line, namespace, name, key, attempt, seen, given, uid)
+    return Row(found.line, namespace, name, key, attempt, seen, given, uid)
+
+
+def _truth(found: TableRow, column: str) -> bool:
+    truth = _TRUTHS.get(found.fields.get(column, "").strip().casefold())
+    if truth is None:
+        raise ValueError(f"{column} must be true, false or empty.")
+    return truth
 
 
 def _name(name: str, key: str | None) -> str:

@@ -18,9 +18,11 @@ from kubeffect.core.effects.transitions import known_state
 from kubeffect.core.messages.display import visible
 from kubeffect.services.query import attention_of, since
 
+# The two that every row needs come last, where a script can append to them.
+_TO_FILL_IN = ("result", "permanent", "outcome", "reason")
 COLUMNS = (
     *("namespace", "name", "action", "key", "state", "attention", "since"),
-    *("idempotency_key", "arguments", "uid", "attempt", "seen", "outcome", "reason"),
+    *("idempotency_key", "arguments", "uid", "attempt", "seen", *_TO_FILL_IN),
 )
 
 # A spreadsheet computes what starts with one of these, and hides a leading apostrophe.
@@ -60,7 +62,8 @@ def _row(effect: Effect, now: datetime) -> tuple[str, ...]:
         attempt.idempotency_key,
         json.dumps(attempt.arguments, ensure_ascii=False) if attempt.arguments else "",
         meta.uid or "",
-        *(str(attempt.number), str(len(effect.status.history)), "", ""),
+        *(str(attempt.number), str(len(effect.status.history))),
+        *("" for _ in _TO_FILL_IN),
     )
 
 

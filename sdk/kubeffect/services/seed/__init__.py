@@ -1,0 +1,1 @@
+"""Seeding: the rows of a file, and their writes."""

@@ -1,0 +1,281 @@
+"""From a file as a person saved it, CSV or JSON Lines, to the fields of each of its rows."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import IO, NamedTuple
+
+from kubeffect.core.effects.arguments import printable
+from kubeffect.errors import EffectError
+from kubeffect.text import NotText, decode
+
+MAX_BYTES = 32 * 2**20
+MAX_LINES = 2_000_000
+MAX_ROW_LENGTH = 2**20
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 50
+_MAX_DEPTH = 200
+_PROBLEMS_SHOWN = 20
+_NOT_TEXT = {
+    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): 'it is a workbook, and not text. Save it as "CSV UTF-8".',
+    (b"\x1f\x8b",): "it is compressed. Unpack it with gunzip.",
+}
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_ROUNDED = re.compile(r"-?[0-9]([.,][0-9]+)?E\+[0-9]{2,3}")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|(NAME|REF|VALUE|NUM|NULL|DIV/0|ERROR|SPILL)[?!]|#+)")
+
+Fields = dict[str, str]
+
+
+class InvalidTable(Exception):
+    """Its text names the line and the cause."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What one command expects of a file."""
+
+    columns: tuple[str, ...]
+    is_header: Callable[[set[str]], bool]
+    """Given those of `columns` that a line names."""
+    header: str
+    """The same in words, and how to get one."""
+    is_row: Callable[[Fields], bool]
+    """Whether a line inside a quoted cell was more likely meant as a row."""
+
+
+class TableRow(NamedTuple):
+    line: int
+    fields: Fields
+    """Under the names in `Layout.columns`."""
+    is_json: bool
+    """If so, its text is exact. A spreadsheet may have rewritten a cell of CSV."""
+
+    def result(self) -> str | None:
+        """The column `result` as JSON text. A cell of plain text, such as ch_123, is a string."""
+        text = self.fields.get("result", "").strip()
+        if self.is_json or not text:
+            return text or None
+        if text in ("NULL", r"\N"):  # How databases export an empty cell.
+            return None
+        refuse_rewritten(text, "result")
+        if text.lower() in ("true", "false", "null"):
+            return text.lower()
+        is_json = text[0] in '{["' or _JSON_NUMBER.fullmatch(text)
+        return text if is_json else json.dumps(text, ensure_ascii=False)
+
+
+class Table:
+    """Making one reads the text, and refuses a file that is too large."""
+
+    def __init__(self, source: IO[bytes], layout: Layout) -> None:
+        self._text = _read_text(source)
+        self._layout = layout
+        self._columns = {_plain(column): column for column in layout.columns}
+        self.ignored: list[str] = []
+        """The titles of a header that are not in the layout."""
+
+    def for_each(self, take: Callable[[TableRow], None]) -> None:
+        """Gives it each row that is not blank. Its `ValueError`s are raised together."""
+        is_json = re.match(r"\s*(\[\s*)?\{", self._text)
+        problems = []
+        for row in self._json_rows() if is_json else self._csv_rows():
+            try:
+                take(row)
+            except (ValueError, EffectError) as error:
+                problems.append(f"line {row.line}: {error.args[0]}")
+            if len(problems) > _PROBLEMS_SHOWN:
+                problems[-1] = "and more"
+                break
+        if problems:
+            raise InvalidTable("\n  ".join(["some rows need mending.", *problems]))
+
+    def _lines(self) -> Iterator[str]:
+        """With their ends."""
+        for number, line in enumerate(_LINE.finditer(self._text), 1):
+            if line.end() - line.start() > MAX_ROW_LENGTH:
+                raise _too_long(number)
+            yield line[0]
+
+    def _column(self, title: str) -> str | None:
+        return self._columns.get(_plain(title))
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return self._layout.is_header(set(filter(None, map(self._column, filter(None, cells)))))
+
+    def _find_header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
+        for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+            for delimiter in _DELIMITERS:
+                start = line[: csv.field_size_limit()]
+                cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
+                if self._is_header(cells):
+                    return number, delimiter, cells
+        raise InvalidTable(
+            f"none of its first {_TITLE_LINES} lines is a header with the columns "
+            f"{self._layout.header}, or put a JSON object on its first line."
+        )
+
+    def _csv_rows(self) -> Iterator[TableRow]:
+        lines = self._lines()
+        start, delimiter, header = self._find_header(lines)
+        width = max(index for index, title in enumerate(header) if title.strip()) + 1
+        columns = [self._column(title) for title in header]
+        _refuse_repeats([column for column in columns if column], start)
+        self.ignored = [t.strip() for t in header if t.strip() and not self._column(t)]
+        for line, cells, further_lines in _records(lines, start + 1, delimiter):
+            if any(map(str.strip, cells[width:])):
+                raise InvalidTable(
+                    f"line {line} has more cells than the header. Put quotes around text that "
+                    f"holds {delimiter!r}."
+                )
+            # Two stray quotes, such as ditto marks, make one cell of all that lies between them.
+            for number, text in enumerate(further_lines, line + 1):
+                inner = [cell.strip(' "\r\n') for cell in text.split(delimiter, width)]
+                if len(inner) > 1 and self._layout.is_row(_named(columns, inner)):
+                    raise InvalidTable(
+                        f"a quote on line {line} runs on over line {number}, which looks like a "
+                        "row of its own. Remove the stray quote, or put that cell's text on one "
+                        "line."
+                    )
+            if cells == header or not any(map(str.strip, cells)):
+                continue
+            if self._is_header(cells):
+                raise InvalidTable(
+                    f"line {line} is a second header, unlike the first. Give each part a file."
+                )
+            yield TableRow(line, _named(columns, cells), is_json=False)
+
+    def _json_rows(self) -> Iterator[TableRow]:
+        for line, content in enumerate(self._lines(), 1):
+            if not content.strip():
+                continue
+            try:
+                row = json.loads(
+                    content, object_pairs_hook=partial(_object, line), parse_float=_Number
+                )
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise InvalidTable(f"line {line} is not one JSON object. Write one on each line.")
+            yield TableRow(line, self._json_fields(row, line), is_json=True)
+
+    def _json_fields(self, row: dict[str, object], line: int) -> Fields:
+        _refuse_repeats([self._column(name) or name for name in row], line)
+        fields = {}
+        for name, value in row.items():
+            if (column := self._column(name)) is None:
+                known = ", ".join(self._layout.columns)
+                raise InvalidTable(
+                    f"line {line} has the field {name!r:.40}. The fields are {known}."
+                )
+            if column == "key" and type(value) not in (str, int, type(None)):
+                raise InvalidTable(f"line {line} has a key that is not text. Put it in quotes.")
+            if column == "result" or not isinstance(value, str | None):
+                fields[column] = printable(_json_text(value, line))
+            elif value is not None:
+                fields[column] = str(value)
+        return fields
+
+
+def refuse_rewritten(cell: str, column: str) -> None:
+    """What a spreadsheet leaves of a long number, or of text that it took for a formula."""
+    if _ROUNDED.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell):
+        raise rewritten(cell, column)
+
+
+def rewritten(cell: str, column: str) -> ValueError:
+    return ValueError(
+        f"the {column} {cell!r:.80} looks as if a spreadsheet has rewritten it. Export the file "
+        "again, and do not save it from one. If it is right, give it in JSON Lines."
+    )
+
+
+def _read_text(source: IO[bytes]) -> str:
+    data = source.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise InvalidTable(f"it is larger than {MAX_BYTES // 2**20} MiB. Split it.")
+    for starts, why in _NOT_TEXT.items():
+        if data.startswith(starts):
+            raise InvalidTable(why)
+    try:
+        text = decode(data).lstrip("\ufeff")  # A program that kept the mark may have added its own.
+    except NotText as error:
+        raise InvalidTable(str(error)) from None
+    if not text or text.isspace():
+        raise InvalidTable("it is empty.")
+    if text.count("\n") + text.count("\r") - text.count("\r\n") > MAX_LINES:
+        raise InvalidTable(f"it has more than {MAX_LINES:,} lines. Split it.")
+    return text
+
+
+def _records(
+    lines: Iterator[str], line: int, delimiter: str
+) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Each record's first line number, its cells, and the text of its other lines."""
+    taken: list[str] = []
+    length = 0
+
+    def feed() -> Iterator[str]:
+        nonlocal length
+        for text in lines:
+            taken.append(text)
+            length += len(text)
+            if length > MAX_ROW_LENGTH:
+                raise _too_long(line)
+            yield text
+
+    try:
+        for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True):
+            if any(cells):
+                yield line, cells, taken[1:]
+            line, length = line + len(taken), 0
+            taken.clear()
+    except csv.Error as error:
+        raise InvalidTable(f"line {line} is not CSV ({error}). Check its quotes.") from None
+
+
+def _too_long(line: int) -> InvalidTable:
+    return InvalidTable(
+        f"the row on line {line} has more than {MAX_ROW_LENGTH:,} characters. "
+        "Write each row on a line of its own."
+    )
+
+
+def _plain(title: str) -> str:
+    return "".join(title.split()).replace("_", "").replace("-", "").casefold()
+
+
+def _named(columns: list[str | None], cells: list[str]) -> Fields:
+    return {name: cell for name, cell in zip(columns, cells, strict=False) if name}
+
+
+def _refuse_repeats(names: list[str], line: int) -> None:
+    if len(set(names)) < len(names):
+        [(name, count)] = Counter(names).most_common(1)
+        raise InvalidTable(f"line {line} has {name:.40} {count} times. Keep one.")
+
+
+class _Number(str):
+    """As it was written. A float would round it."""
+
+
+def _object(line: int, members: list[tuple[str, object]]) -> dict[str, object]:
+    _refuse_repeats([name for name, _ in members], line)
+    return dict(members)
+
+
+def _json_text(value: object, line: int, depth: int = 0) -> str:
+    if depth > _MAX_DEPTH:
+        raise InvalidTable(f"line {line} is nested more than {_MAX_DEPTH} levels deep.")
+    inner = partial(_json_text, line=line, depth=depth + 1)
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{inner(name)}:{inner(item)}' for name, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(inner, value))}]"
+    return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
