@@ -24,7 +24,9 @@ def test_a_rule_that_may_be_true_or_false_compiles(when):
 
 def test_an_unknown_name_is_answered_with_the_known_ones():
     (message,) = errors("amount > 5")
-    assert message.endswith("undeclared reference to 'amount' (variables: action, args, user).")
+    assert message.endswith(
+        "undeclared reference to 'amount' (variables: action, args, context, user)."
+    )
 
 
 def test_no_new_policy_field_has_a_default_for_older_libraries_to_deny():

@@ -15,6 +15,7 @@ from kubeffect.core.verification import evidence, finality
 from tests.faults.approving import ApprovingWorld
 from tests.faults.binding import BindingWorld
 from tests.faults.hooks import HookWorld
+from tests.faults.observing import ObservingWorld
 from tests.faults.promises import Broken
 from tests.faults.refusing import RefusingWorld
 from tests.faults.runs import RunWorld
@@ -26,6 +27,7 @@ WORLDS = {
     BindingWorld: 60,
     RefusingWorld: 20,
     HookWorld: 20,
+    ObservingWorld: 20,
     RunWorld: 60,
 }
 WRITERS = ("caller", "holder", "operator", "timer", "person", "retention")
@@ -101,6 +103,15 @@ def test_no_hook_fails_a_call_that_acted():
         "sent after an overdue absence",
     }
     assert wanted - search(HookWorld) == set()
+
+
+def test_only_a_person_frees_a_key_on_which_a_call_ran_unclaimed():
+    words = ("NotExecuted", "AbsentSoFar", "Resolved")
+    wanted = {
+        "counted while a resolution waited",
+        *(f"{w} beside an unclaimed call" for w in words),
+    }
+    assert wanted - search(ObservingWorld) == set()
 
 
 def test_no_late_step_leaves_a_run_verified():
@@ -190,6 +201,7 @@ CONTROLS = {
         *(RefusingWorld, finality, "is_aborted_transaction"),
         *(lambda _: lambda check, absence: absence.finality_for == check.attempt_id, ACTED),
     ),
+    "unclaimed call": (ObservingWorld, history, "ran_unclaimed", always(False), "only a person"),
     "slow hook": (HookWorld, evidence, "record_from_hook", dates_a_read_by_its_end, ACTED),
     "late refusal": (RunWorld, writes, "halt", stops_no_ended_run, "refused a step"),
     "late send": (RunWorld, writes, "obstacle", lets_a_step_into_an_ended_run, "nothing is sent"),

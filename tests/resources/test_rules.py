@@ -112,8 +112,8 @@ def test_only_routine_attempts_past_the_bound_go_unlisted(writer, me, mine):
 def test_what_an_ended_attempt_left_is_final(writer, mine):
     committed = mine("COMMITTED", {"status.result": "1", "status.facts": {"id": 1}})
     for effect, changes, why in (
-        (committed, {"status.result": "2"}, "result is final"),
-        (mine("COMMITTED"), {"status.result": "2"}, "result is final"),
+        (committed, {"status.result": "2"}, "only by a resolution"),
+        (mine("COMMITTED"), {"status.result": "2"}, "only by a resolution"),
         (mine("AMBIGUOUS"), {"status.result": "2"}, "only COMMITTED has"),
         (committed, {"status.facts.id": 2}, "only while EXECUTING"),
         (committed, {"status.leaseExpiresAt": MUCH_LATER}, "only while EXECUTING"),

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from kubeffect.api.effect import Approval, Check, Effect, Resolution, State
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core import claims, restores
+from kubeffect.core import claims, observing, restores
 from kubeffect.core.effects import history, leases, reports, resolutions, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
@@ -23,6 +23,9 @@ WALKS, STEPS = 200, 100
 POLICY = EffectPolicy.model_validate({"metadata": {"name": "all"}, "spec": {"actions": ["*"]}})
 GUARDED = EffectPolicy.model_validate(
     POLICY.to_dict() | {"spec": {"actions": ["*"], "rules": [{"decision": "RequireApproval"}]}}
+)
+OBSERVING = EffectPolicy.model_validate(
+    POLICY.to_dict() | {"spec": {"actions": ["*"], "mode": "Observe", "maxAttempts": 2}}
 )
 EXECUTORS = ("executor", "executor-2")
 
@@ -50,12 +53,15 @@ class Walk:
             opening += [self.claim, self.exit, self.wait, *self.random.choice(witnesses)]
         steps = (self.claim, self.report, self.renew, self.bind, self.lapse, self.ask, self.check)
         steps += (self.verdict, self.propose, self.answer, self.restore, self.exit)
+        of_a_worker = (self.report, self.renew, self.bind, self.refuse_for_good)
         if needs_approval:
             opening.append(self.guard)
             steps += (self.change_arguments, self.approve, self.claim, self.note_denial)
+        if self.random.random() < 0.4:
+            steps += (self.observed_call, self.refuse_for_good, self.change_arguments)
         for step in (*opening, self.claim, *self.random.choices(steps, k=STEPS)):
             self.now += timedelta(seconds=self.random.choice((0.001, 0.25, 1, 61)))
-            if not self.attempts and step in (self.report, self.renew, self.bind):
+            if not self.attempts and step in of_a_worker:
                 continue
             role, changed = step()
             if changed is not None and changed != self.effect:
@@ -66,11 +72,13 @@ class Walk:
                     attempt = changed.spec.attempt
                     self.attempts.setdefault(attempt.number, (role, attempt))
 
-    def claim(self):
+    def claim(self, observes=False):
         role, subject = self.random.choice(EXECUTORS), claims.Subject("default", "walk", "walk")
         attempt_id, grant = self.random.randbytes(8).hex(), Grant(POLICY, {"amount": 0.1})
         if self.is_guarded and self.digest % 4 != 3:
             grant = Grant(GUARDED, grant.recorded, rule=0)
+        if observes:
+            grant = Grant(OBSERVING, grant.recorded)
         digest = f"digest-{self.digest}"
         claim = claims.Claim(
             subject,
@@ -82,7 +90,16 @@ class Walk:
             grant,
             has_ended=lambda _: self.random.random() < 0.5,
         )
-        return role, claims.decide_claim(claim, self.effect, self.now)
+        changed = claims.decide_claim(claim, self.effect, self.now)
+        if changed is None and observes:
+            changed = observing.count(claim, self.effect, self.now)
+        return role, changed
+
+    def observed_call(self):
+        return self.claim(observes=True)
+
+    def refuse_for_good(self):
+        return self.fail(permanent=True)
 
     def guard(self):
         self.is_guarded = True
@@ -110,9 +127,9 @@ class Walk:
         """The last attempt that started."""
         return self.attempts[max(self.attempts)]
 
-    def fail(self):
+    def fail(self, permanent=False):
         role, attempt = self.latest()
-        report = reports.Report(Reason.NOT_EXECUTED, "declined")
+        report = reports.Report(Reason.NOT_EXECUTED, "declined", permanent=permanent)
         return role, reports.record(attempt, report, self.effect, self.now)
 
     def report(self):
@@ -187,6 +204,7 @@ class Walk:
             reason="looked",
             result="2" if outcome == "COMMITTED" else None,
             new_idempotency_key=choice((None, outcome == "FAILED")),
+            permanent=choice((None, None, None, outcome == "FAILED")),
             seen=choice((None, len(effect.status.history))),
         )
         return "resolver", effect.replace(spec=effect.spec.replace(resolution=resolution))
@@ -215,6 +233,7 @@ def shape(step, old, new):
         return step, new.status.state
     states = (old.status.state, new.status.state)
     states += (old.status.worker_gone is None, new.status.worker_gone is None)
+    states += (history.ran_unclaimed(old), old.status.observed == new.status.observed)
     if (entry := new_entry(old, new)) is None:
         return step, states, old.status.attention is new.status.attention
     conflicts = (in_conflict(old), in_conflict(new))

@@ -197,3 +197,34 @@ def test_it_cannot_claim_while_a_persons_committed_waits(space, provider, old_sd
 
         assert old(key) == "LedgerUnavailable"
     assert (space.effect(key)["spec"]["attempt"]["number"], provider.count(key)) == (1, 0)
+
+
+def test_it_cannot_repeat_what_was_refused_for_good(old, new, provider, key):
+    new(key, how="refuse for good")
+
+    assert (old(key), provider.count(key)) == ("LedgerUnavailable", 0)
+    assert old(key, amount=6)["amount"] == 6
+
+
+def test_it_keeps_an_adopted_idempotency_key(old, new, shop, key):
+    new(key, how="refuse", idempotency_key=f"refund-{key}", context={"order": 1})
+
+    old(key)
+
+    attempt = shop.effect(key)["spec"]["attempt"]
+    assert (attempt["idempotencyKey"], "context" in attempt) == (f"refund-{key}", False)
+
+
+def test_it_denies_under_observe_and_cannot_free_what_was_counted(old, new, shop, provider, key):
+    spec = {"actions": [key], "record": ["payment", "amount"]}
+    shop.policy(f"p-{key}", mode="Observe", **spec)
+    assert old(key, action=key) == "PolicyDenied"
+    new(key, action=key, how="raise unsent")
+    new(key, action=key)
+    counted = shop.status(key)["observed"]
+    shop.policy(f"p-{key}", **spec)
+    reported = datetime.fromisoformat(shop.status(key)["history"][-1]["at"])
+    eventually(lambda: shop.admin.clock.now() > reported + 2 * HOOK_WINDOW)
+
+    assert old(key, action=key, finds=False) == "AmbiguousEffect"
+    assert (shop.status(key)["observed"], provider.count(key)) == (counted, 1)

@@ -22,6 +22,8 @@ def call(url, key, amount=5, how="return", action="refund", finds=None, **option
     def refund(payment, amount, currency="EUR"):
         if how == "refuse":
             raise kubeffect.NotExecuted("declined")
+        if how == "refuse for good":
+            raise kubeffect.NotExecuted("declined", permanent=True)
         result = None if how.endswith("unsent") else send(url, payment, amount)
         if how.startswith("die"):
             os._exit(0)
@@ -36,9 +38,12 @@ def call(url, key, amount=5, how="return", action="refund", finds=None, **option
     return kubeffect.Ledger().call(action, refund, key=key, args=(key, amount), **options)
 
 
-def answer(run=None, **arguments):
+def answer(run=None, context=None, **arguments):
     try:
-        with kubeffect.run(run, profile="Demo") if run else nullcontext():
+        with (
+            kubeffect.run(run, profile="Demo") if run else nullcontext(),
+            kubeffect.context(**context) if context else nullcontext(),
+        ):
             return call(**arguments)
     except (kubeffect.EffectError, kubeffect.NotExecuted, TimeoutError) as error:
         print(error, file=sys.stderr)

@@ -16,6 +16,7 @@ from kubeffect.api.effect import (
     Source,
     State,
 )
+from kubeffect.api.policy import Verification, When
 from kubeffect.api.times import format_time
 from kubeffect.api.worker import Worker
 from kubeffect.core.effects import call_context, counts, history, idempotency, workers
@@ -28,6 +29,7 @@ from kubeffect.core.effects.transitions import (
     CONFLICT,
     LEASE_EXPIRED,
     RESOLUTION_REJECTED,
+    SCHEDULE_ENDED,
     advance,
     condition,
     has_lapsed,
@@ -135,12 +137,12 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
     """Why a caller that holds no claim gets no result. `None` means that it replays."""
     claim, subject = _with_past_denials(claim, effect), claim.subject
     if effect is not None and (mismatch := _mismatch(claim, effect)):
-        message = f"Its key already belongs to {mismatch}. A different call needs a different key."
+        message = f"Its key already belongs to {mismatch}.{_mismatch_advice(claim, effect)}"
         return subject.error(ArgumentsMismatch, "Mismatch", message)
     if effect is not None and not is_free(effect):
         grant = claim.decision
-        has_verifier = isinstance(grant, Grant) and grant.policy.spec.verifier is not None
-        return unsettled(subject, effect, now, has_verifier=has_verifier)
+        verification = grant.policy.spec.verification if isinstance(grant, Grant) else None
+        return unsettled(subject, effect, now, verification)
     denial = _decision(claim, effect)
     if isinstance(denial, Grant):
         assert effect is not None
@@ -155,7 +157,7 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
 
 
 def unsettled(
-    subject: Subject, effect: Effect, now: datetime, *, has_verifier: bool = False
+    subject: Subject, effect: Effect, now: datetime, verification: Verification | None = None
 ) -> EffectError | None:
     """Why the outcome is not known yet, if it is not."""
     status, number = effect.status, effect.spec.attempt.number
@@ -186,8 +188,54 @@ def unsettled(
     )
     if workers.may_send(effect):
         message += " Its worker has not reported, and may still send."
-    command = commands.reconcile(effect) if has_verifier else commands.resolve(effect)
-    return subject.error(AmbiguousEffect, "OutcomeUnknown", message, command)
+    news, command = _way_out_of_doubt(effect, verification)
+    return subject.error(AmbiguousEffect, "OutcomeUnknown", message + news, command)
+
+
+def _way_out_of_doubt(effect: Effect, verification: Verification | None) -> tuple[str, str]:
+    """What is being done about it, and the command to run next."""
+    status, meta = effect.status, effect.metadata
+    wait = f"kubeffect wait {meta.name} -n {meta.namespace} --settled"
+    if status.check:
+        return " A verifier is checking it now.", wait
+    if due := status.schedule and status.schedule.next_check_at:
+        return f" A check is due at {format_time(due.replace(microsecond=0))}.", wait
+    if not (verification and verification.verifier) or condition(effect, SCHEDULE_ENDED):
+        return "", commands.resolve(effect)
+    if verification.when is When.ON_REQUEST or status.schedule:
+        return "", commands.reconcile(effect)
+    return " Its policy has a verifier check each doubt.", wait
+
+
+def _mismatch_advice(claim: Claim, effect: Effect) -> str:
+    """Never another key: if this is a redelivery, that would make the call twice."""
+    spec, grant = effect.spec, claim.decision
+    if spec.action != claim.action:
+        return " One key names one call across all actions. If the action was renamed, undo that."
+    if spec.attempt.compensates != claim.compensates:
+        return ""
+    is_comparable = isinstance(grant, Grant) and history.owner(effect) is spec.attempt
+    ours = grant.recorded if isinstance(grant, Grant) and is_comparable else None
+    path = _first_difference(spec.attempt.arguments or {}, ours or {})
+    which = (
+        f"The argument {visible(path)} differs."
+        if path
+        else "Which one differs is not known: only those in the policy's `record` are stored."
+    )
+    return (
+        f" {which} If it changes from one delivery to the next and is no part of what the call "
+        "does, name it in ignore=. Otherwise a person must decide which call was meant."
+    )
+
+
+def _first_difference(stored: Json, ours: Json) -> str | None:
+    """The path of a value that both have, and that differs. `record` may have changed since."""
+    for name in sorted(stored.keys() & ours.keys()):
+        if (theirs := stored[name]) != ours[name]:
+            is_nested = isinstance(theirs, dict) and isinstance(ours[name], dict)
+            inner = _first_difference(theirs, ours[name]) if is_nested else None
+            return f"{name}.{inner:.200}" if inner else name
+    return None
 
 
 def _with_past_denials(claim: Claim, effect: Effect | None) -> Claim:

@@ -5,12 +5,12 @@ sent it, and other arguments get another, since a provider refuses a key that it
 """
 
 import string
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 from uuid import UUID
 
-from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, Digests, Effect
+from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, Digests, Effect, Source
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity, is_same_call
@@ -111,8 +111,7 @@ def for_next_attempt(effect: Effect, call: Identity, options: IdempotencyOptions
     place = effect.metadata.namespace, effect.spec.key
     if not _has_started(effect):
         return options.first(*place)
-    earlier = (replaced(effect, options), *_replaced_before(effect))
-    if kept := next((each.idempotency_key for each in earlier if is_same_call(call, each)), None):
+    if kept := _key_of(call, (replaced(effect, options), *_replaced_before(effect))):
         return kept
     if options.adopted and not _is_spent(effect, options.adopted):
         return options.adopted  # The release that adopts it came after the first attempt.
@@ -152,13 +151,15 @@ def replaced(effect: Effect, options: IdempotencyOptions) -> Digests:
 
 def is_news(effect: Effect, last: Digests, options: IdempotencyOptions) -> bool:
     """Whether a late attempt must be listed, so that the history has the key of `last`."""
-    matters = (
-        last.idempotency_key == options.adopted is not None
-        or history.awaits_retry(effect)
-        or _was_given_up(effect, effect.spec.attempt.number)
-    )
-    known = (each for each in _replaced_before(effect) if is_same_call(Identity.of(last), each))
-    return matters and next(known, None) != last
+    if last.idempotency_key == _key_of(Identity.of(last), _replaced_before(effect)):
+        return False
+    witnesses = (Source.VERIFIER, Source.RESOLUTION)
+    had_a_doubt = any(entry.source in witnesses for entry in effect.status.history)
+    return had_a_doubt or last.idempotency_key == options.adopted
+
+
+def _key_of(call: Identity, earlier: Iterable[Digests]) -> str | None:
+    return next((each.idempotency_key for each in earlier if is_same_call(call, each)), None)
 
 
 def _replaced_before(effect: Effect) -> list[Digests]:
