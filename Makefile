@@ -9,7 +9,7 @@ demo: .venv/installed ## Tell the whole story on a local cluster
 	@$(BIN)/kubeffect demo
 
 shop: .venv/installed ## Adopt kubeffect in a small shop, on a local cluster
-	@$(BIN)/python -m examples.shop
+	@$(BIN)/python -m examples.shop $(ARGS)
 
 test: lint ## Run every check, against a real API server
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
