@@ -98,6 +98,11 @@ class EffectError(Exception):
         next_step = f"\nNext: {self.command}" if self.command else ""
         return f"{subject}{self.args[0]}{next_step}"
 
+    def __repr__(self) -> str:
+        fields = ((field, getattr(self, field)) for field in ("reason", "key", "name", "namespace"))
+        known = "".join(f", {field}={value!r}" for field, value in fields if value)
+        return f"{type(self).__name__}({self.args[0]!r}{known})"
+
 
 class AlreadyCommitted(EffectError):
     """It happened before, and there is no result to replay."""

@@ -4,6 +4,7 @@ import pytest
 
 from tests.integrations.clients import Call, with_async_httpx, with_httpx, with_requests
 from tests.integrations.fake_server import Server, refusing
+from tests.integrations.mail_server import MailServer
 from tests.support.space import Space
 
 
@@ -31,6 +32,12 @@ def send(request):
 def server():
     with closing(Server()) as server:
         yield server
+
+
+@pytest.fixture
+def mail():
+    with closing(MailServer()) as mail:
+        yield mail
 
 
 @pytest.fixture

@@ -44,6 +44,12 @@ def answer(status=200, body=None, **headers):
     return reply
 
 
+def declined(code):
+    """As Stripe declines a card."""
+    error = {"type": "card_error", "code": "card_declined", "decline_code": code, "message": SECRET}
+    return answer(402, {"error": error})
+
+
 def reset_before_body(handler):
     handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     handler.rfile.close()

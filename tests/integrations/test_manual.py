@@ -5,24 +5,27 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import requests
 
 import kubeffect
+from kubeffect.integrations.requests import Adapter
 from tests.docs.pages import blocks, read
-from tests.integrations.clients import session
-from tests.integrations.fake_server import answer
+from tests.integrations.fake_server import answer, declined
 
 
 def test_the_examples_print_what_they_say_and_act_once_each(
-    call, server, postgres, tmp_path, monkeypatch
+    call, server, mail, postgres, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server.replies.append(answer(422, {"error": "no such payment"}))
+    server.replies += [answer(422, {"error": "no such payment"}), *[answer()] * 4]
+    server.replies.append(declined("stolen_card"))
     postgres.execute("CREATE TABLE payouts (request text PRIMARY KEY, cents int CHECK (cents > 0))")
     settings = {"PAYMENTS_URL": server.url, "STRIPE_URL": server.url, "STRIPE_KEY": "sk_test_1"}
     for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"):
         monkeypatch.setenv(f"AWS_{name}", "test")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     settings["AWS_URL"] = server.url
+    settings["SMTP_HOST"], settings["SMTP_PORT"] = mail.address
     settings["DSN"] = postgres.dsn()
     (tmp_path / "settings.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
     program = "\n".join(blocks(read("docs/guides/integrations.md"), "python"))
@@ -31,20 +34,24 @@ def test_the_examples_print_what_they_say_and_act_once_each(
     done = call.space.run(sys.executable, tmp_path / "examples.py", role="executor")
 
     assert done.stdout.splitlines() == re.findall(r"# prints: (.*)", program)
-    paths = ["/refunds"] * 4 + ["/v1/refunds", "/2015-03-31/functions/bill/invocations"]
+    paths = ["/refunds"] * 4 + ["/v1/refunds", "/v1/payment_intents"]
+    paths.append("/2015-03-31/functions/bill/invocations")
     assert [seen.path for seen in server.seen] == paths
-    assert len({seen.headers["Idempotency-Key"] for seen in server.seen} - {None}) == 5
+    assert len({seen.headers["Idempotency-Key"] for seen in server.seen} - {None}) == 6
+    assert [message.rcpt_tos for message in mail.accepted] == [["customer@example.com"]]
     assert postgres.execute("SELECT * FROM payouts") == [("req_5", 500), ("req_6", 600)]
 
 
 @pytest.mark.parametrize("status", ["failed", "canceled", "pending", "requires_action"])
-def test_the_stripe_example_commits_no_refund_that_has_not_succeeded(call, server, status):
-    [example] = [
-        each for each in blocks(read("docs/guides/integrations.md"), "python") if "stripe" in each
-    ]
+def test_the_stripe_example_commits_no_refund_that_has_not_succeeded(
+    call, server, monkeypatch, status
+):
+    examples = blocks(read("docs/guides/integrations.md"), "python")
+    [example] = [each for each in examples if "stripe.refund" in each]
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     server.replies += [answer(200, {"id": "re_1", "object": "refund", "status": status})]
     settings = SimpleNamespace(STRIPE_URL=server.url, STRIPE_KEY="sk_test_1")
-    names = {"kubeffect": kubeffect, "settings": settings, "session": session()}
+    names = {"kubeffect": kubeffect, "settings": settings, "requests": requests, "Adapter": Adapter}
     with kubeffect.use(call.ledger), pytest.raises(RuntimeError, match=status):
         exec(example.replace("req_4", call.key), names)
     assert (call.ledger.get(f"refund:{call.key}").state, len(server.seen)) == ("AMBIGUOUS", 1)

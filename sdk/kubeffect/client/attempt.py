@@ -1,11 +1,13 @@
 """What an executor sees of the attempt that it is running."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from kubeffect.client.sends import ClientRefusal, Sends
 from kubeffect.core.effects import endings
 from kubeffect.core.effects.arguments import Unusable, plain
 from kubeffect.core.effects.reports import Report
+from kubeffect.core.effects.status_codes import status_of
 from kubeffect.engine import threads
 from kubeffect.engine.permit import Permit
 from kubeffect.errors import AmbiguousEffect, InvalidCall, NotExecuted, may_have_run
@@ -62,10 +64,16 @@ class Frame:
         self.attempt = Attempt(held)
         self.sends = Sends()
 
+    def conclude(self, error: Exception | None = None) -> None:
+        """As the executor returns or raises. A client may raise a refusal in place of either."""
+        for conclusion in conclusions:
+            conclusion(self, error)
+
     def report_of(self, error: BaseException) -> Report:
         """It only gathers the facts: `core` chooses between `FAILED` and `AMBIGUOUS`."""
+        status = status_of(error) or self.sends.error_status
         if not isinstance(error, NotExecuted):
-            return endings.of_error(type(error).__qualname__)
+            return endings.of_error(type(error).__qualname__, status)
         try:
             text = str(error)
         except Exception:
@@ -79,8 +87,11 @@ class Frame:
             inner_call_may_have_acted=bool(self.sends.inner_calls),
             may_have_sent=self.sends.may_have_acted(),
         )
-        return endings.of_refusal(facts)
+        return endings.of_refusal(facts, status)
 
+
+# The integrations add theirs when they are imported.
+conclusions: list[Callable[[Frame, Exception | None], None]] = []
 
 running: ContextVar[Frame | None] = ContextVar("kubeffect_attempt", default=None)
 

@@ -5,9 +5,13 @@ A send counts from before it begins. It stops counting only on proof that it did
 
 import threading
 import time
+from collections.abc import Callable
 
 from kubeffect.concurrency import PerProcess
 from kubeffect.errors import NotExecuted
+
+# Those that a client returned as replies, by request. Each raises, in place of an error or of none.
+Rejections = dict[object, Callable[[Exception | None], None]]
 
 
 class ClientRefusal(NotExecuted):
@@ -56,6 +60,9 @@ class Sends:
         # The fact that tells a verifier that one send is all there is, and the lock on its writes.
         self.sole_fact: str | None = None
         self.binding = threading.Lock()
+        # Of the latest reply, unless that was a success.
+        self.error_status: int | None = None
+        self.handed_over: Rejections = {}
 
     def add(self) -> bool:
         """False once the executor has ended, and its report may be on the way."""

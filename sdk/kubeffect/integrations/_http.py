@@ -1,31 +1,44 @@
 """What the HTTP clients share: their two options, and what a status means."""
 
+import inspect
+import logging
 import re
-from collections.abc import Collection, Container
-from typing import NoReturn
+from collections.abc import Callable, Collection, Container
+from typing import Any
 
-from kubeffect.integrations._sending import Send
+from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.integrations._sending import Send, is_unwrapping
+
+log = logging.getLogger("kubeffect")
+
+Rejected = Collection[int] | Callable[[Any], object]
 
 # A time-out, a conflict, a redirect and a server's error can each follow an act.
-_MAY_MEAN_REJECTED = (400, 401, 403, 404, 405, 413, 415, 422, 429)
+_MAY_MEAN_REJECTED = (400, 401, 402, 403, 404, 405, 413, 415, 422, 429)
 READING_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
 class HttpOptions:
-    def __init__(self, idempotency_header: str | None, rejected: Collection[int]) -> None:
+    def __init__(self, idempotency_header: str | None, rejected: Rejected) -> None:
         if idempotency_header is not None and not (
             isinstance(idempotency_header, str) and _HEADER_NAME.fullmatch(idempotency_header)
         ):
             raise ValueError("idempotency_header= takes a header's name, such as Idempotency-Key.")
+        self._header = idempotency_header
+        self._test: Callable[[Any], object] | None = None
+        if callable(rejected) and not inspect.iscoroutinefunction(rejected):
+            self._test, rejected = rejected, ()
         if not isinstance(rejected, Collection) or isinstance(rejected, str):
-            raise ValueError("rejected= takes a list of statuses, such as [400, 422].")
+            raise ValueError(
+                "rejected= takes a list of statuses, such as [400, 422], "
+                "or a function of the reply that is not async."
+            )
         if refused := [status for status in rejected if status not in _MAY_MEAN_REJECTED]:
             raise ValueError(
                 f"The status {refused[0]!r:.20} cannot prove that nothing was done. "
                 f"rejected= takes only {', '.join(map(str, _MAY_MEAN_REJECTED))}."
             )
-        self._header = idempotency_header
         self._rejected = frozenset(rejected)
 
     def added_headers(self, send: Send, method: str, present: Container[str]) -> dict[str, str]:
@@ -34,29 +47,66 @@ class HttpOptions:
             return {}
         return {self._header: key}
 
-    def is_rejection(self, send: Send, status: int) -> bool:
+    def tests_reply(self, send: Send, status: int) -> bool:
+        """A redirect or a server's error proves nothing, whatever its body says."""
+        return self._test is not None and status // 100 in (2, 4) and send.is_alone
+
+    def is_rejection(self, send: Send, reply: Any) -> bool:
+        if self._test is not None and self.tests_reply(send, reply.status_code):
+            try:
+                verdict = self._test(reply)
+                return bool(verdict) and not inspect.isawaitable(verdict)
+            except Exception as error:
+                reraise_if_from_signal(error)
+                message = "rejected= raised %s, so a reply with status %d is not a rejection."
+                log.warning(message, type(error).__name__, reply.status_code)
         # After another send, the status may answer the repeat of a request that was carried out.
-        return status in self._rejected and send.is_alone
+        return reply.status_code in self._rejected and send.is_alone
 
-    def why_failed(self, send: Send, method: str, status: int, *, loses_body: bool) -> str | None:
-        """Why this reply is an error, which `fail` raises.
+    def needs_body(self, send: Send, method: str, status: int, *, loses_body: bool) -> bool:
+        """Whether `judge` may look at this reply's body, or raise an error that holds it."""
+        return (
+            self.tests_reply(send, status)
+            or (status in self._rejected and send.is_in_attempt)
+            or _drops_write(send, method, status, loses_body=loses_body)
+        )
 
-        After a redirect that drops a write, its target's answer to another request would be
-        believed. A 303 says that the write was done, and a 307 or a 308 has it sent again whole.
-        """
-        drops = status == 302 or (status == 301 and (method == "POST" or loses_body))
-        if drops and method not in READING_METHODS and send.is_in_attempt:
-            return (
+    def judge(
+        self,
+        send: Send,
+        method: str,
+        url: str,
+        reply: Any,
+        error_for: Callable[[str], Exception],
+        *,
+        loses_body: bool,
+    ) -> None:
+        """Raises if the reply is an error that the caller must not overlook."""
+        status, request = reply.status_code, (method, url.partition("?")[0])
+        send.answered(request, status)
+        if _drops_write(send, method, status, loses_body=loses_body):
+            raise error_for(
                 f"The provider answered a {method} with status {status}. The request would not "
                 "follow that redirect as it was sent, and nobody knows whether it was carried out. "
                 "Use the URL in the reply's Location header."
             )
-        return was_rejected(status) if self.is_rejection(send, status) else None
+        if not self.is_rejection(send, reply):
+            return
+        error = error_for(why := was_rejected(status))
+        refuse = send.hand_over(request, error, why)
+        # An auth flow must see a 401 to renew its token, and an SDK makes its own errors.
+        if status != 401 and not is_unwrapping():
+            refuse()
+        reply.raise_for_status = refuse
 
-    def fail(self, send: Send, status: int, error: Exception) -> NoReturn:
-        if status in self._rejected:
-            send.raise_if_alone(error, was_rejected(status))
-        raise error
+
+def _drops_write(send: Send, method: str, status: int, *, loses_body: bool) -> bool:
+    """After such a redirect, its target's answer to another request would be believed.
+
+    A 303 says that the write was done, and a 307 or a 308 has it sent again whole.
+    """
+    drops = status == 302 or (status == 301 and (method == "POST" or loses_body))
+    return drops and method not in READING_METHODS and send.is_in_attempt
 
 
 def never_connected(error: Exception) -> str:

@@ -1,16 +1,22 @@
 """One request or transaction, as every integration enters it in its attempt's count."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
+from itertools import islice
+from traceback import walk_tb
+from types import CodeType
 from typing import NoReturn, Self
 
-from kubeffect.client.attempt import claim_lost, running
-from kubeffect.client.sends import ClientRefusal, unattributed
+from kubeffect.client.attempt import Frame, claim_lost, conclusions, running
+from kubeffect.client.sends import ClientRefusal, Rejections, unattributed
+from kubeffect.concurrency import setting
+from kubeffect.core.effects.status_codes import causes
 from kubeffect.core.effects.transaction_fact import NOT_ALONE
 from kubeffect.engine import threads
-from kubeffect.errors import AmbiguousEffect, NotExecuted
+from kubeffect.errors import AmbiguousEffect, EffectError, NotExecuted
 
 _NOT_THE_WHOLE_ATTEMPT = (
     "This client did nothing, but it cannot see what else the executor did, so the attempt is a "
@@ -18,9 +24,14 @@ _NOT_THE_WHOLE_ATTEMPT = (
 )
 _CLAIM_LOST = "Nothing was done, because the attempt had lost its lease."
 
+# The innermost `unwrapped` block: its attempt, and the rejections that its library was given.
+_block: ContextVar[tuple[Frame, Rejections] | None] = ContextVar("kubeffect_block", default=None)
+# A client's functions that make a request and send nothing. They run before its transport does.
+request_builders: set[CodeType] = set()
+
 
 @lru_cache(maxsize=256)
-def _refusal(kind: type) -> type[ClientRefusal]:
+def _refusal(*kinds: type) -> type[ClientRefusal]:
     """Still the client's own kind of error, so that its handlers and retries work as before.
 
     The class is made at run time, and the error holds a request with credentials. So it reaches
@@ -30,8 +41,28 @@ def _refusal(kind: type) -> type[ClientRefusal]:
         "__module__": NotExecuted.__module__,
         "__qualname__": NotExecuted.__qualname__,
         "__reduce__": lambda self: (NotExecuted, self.args),
+        # An SDK's error would give the provider's words, and this text is stored.
+        "__str__": BaseException.__str__,
+        "__repr__": BaseException.__repr__,
     }
-    return type(f"NotExecuted({kind.__name__})", (ClientRefusal, kind), members)
+    return type(f"NotExecuted({kinds[0].__name__})", (ClientRefusal, *kinds), members)
+
+
+def _as_refusal(why: str, *errors: Exception) -> ClientRefusal:
+    """It is of each error's class, and has each one's attributes."""
+    kinds: list[type] = [type(error) for error in errors]
+    try:
+        kind = _refusal(*dict.fromkeys(kinds))
+        refusal = kind.__new__(kind)
+    except TypeError:  # The first has a class that cannot be extended.
+        return _as_refusal(why, *errors[1:] or [Exception()])
+    for error in reversed(errors):
+        vars(refusal).update(vars(error))
+        if isinstance(error, OSError) and isinstance(refusal, OSError):
+            refusal.errno = error.errno
+    vars(refusal).pop("permanent", None)  # Only the application may say that.
+    BaseException.__init__(refusal, why)
+    return refusal
 
 
 def _note_fork() -> None:
@@ -50,6 +81,7 @@ class Send:
         self._frame = running.get()
         self._did_nothing = False
         self.has_begun = False
+        self.is_unsendable = False
         self._claim_lost: Exception | None = None
 
     def __enter__(self) -> Self:
@@ -109,16 +141,39 @@ class Send:
             self._frame.sends.remove()
         self._did_nothing = True
 
-    def raise_if_alone(self, error: Exception, why: str) -> None:
+    def raise_if_alone(self, error: Exception, why: str, *also: Exception) -> None:
         """For a failure which proves that this send did nothing. `why` is stored."""
         self.did_nothing()
         if not isinstance(error, NotExecuted) and self._speaks_for_attempt(error):
-            own_kind: type = type(error)
-            kind = _refusal(own_kind)
-            refusal = kind.__new__(kind)
-            vars(refusal).update(vars(error))
-            refusal.args = (why,)
-            raise refusal from error
+            raise _as_refusal(why, error, *also) from error
+
+    def raise_if_unsendable(self, error: Exception, *also: Exception) -> None:
+        """For a request that its client refused. That error may quote a header, so it is hidden."""
+        self.did_nothing()
+        if self._speaks_for_attempt(error):
+            raise _as_refusal(unsendable(error), error, *also) from None
+
+    def answered(self, request: object, status: int) -> None:
+        if self._frame:
+            self._frame.sends.error_status = status if status >= 300 else None
+            _handed_over(self._frame).pop(request, None)
+
+    def hand_over(self, request: object, rejection: Exception, why: str) -> Callable[[], None]:
+        """The caller gets this rejection as a reply. It stands until that request gets another.
+
+        Gives the function that raises it.
+        """
+        standing = _handed_over(self._frame) if self._frame else {}
+
+        def refuse(error: Exception | None = None) -> None:
+            standing.pop(request, None)
+            self.raise_if_alone(error or rejection, why, rejection)
+            if error is None:
+                raise rejection
+
+        self.did_nothing()
+        standing[request] = refuse
+        return refuse
 
     def _speaks_for_attempt(self, error: Exception) -> bool:
         """A caller gets `NotExecuted` only if it is true of the whole attempt."""
@@ -152,35 +207,70 @@ class Send:
             self._frame.attempt.bind(**{fact: identity if self.is_alone else NOT_ALONE})
 
 
+def unsendable(error: Exception) -> str:
+    return (
+        f"Nothing was sent, because the client refused the request ({type(error).__name__}). "
+        "Check its URL, its body and its headers: a token may end in a newline."
+    )
+
+
+def is_unwrapping() -> bool:
+    block = _block.get()
+    return block is not None and block[0] is running.get()
+
+
+def _handed_over(frame: Frame) -> Rejections:
+    block = _block.get()
+    return block[1] if block and block[0] is frame else frame.sends.handed_over
+
+
+def _conclude(frame: Frame, error: Exception | None) -> None:
+    """Raises what a client could not, since it had returned the reply or never saw a request."""
+    if isinstance(error, NotExecuted | EffectError):
+        return
+    for refuse in reversed([*_handed_over(frame).values()]):
+        refuse(error)
+    if error is not None and frame.integrated_only and not frame.sends.may_have_acted():
+        for cause in causes(error):
+            is_from_builder = any(
+                call.f_code in request_builders for call, _ in walk_tb(cause.__traceback__)
+            )
+            if is_from_builder and isinstance(cause, Exception):
+                with Send() as send:
+                    send.raise_if_unsendable(error, cause)
+
+
+conclusions.append(_conclude)
+
+
 @contextmanager
 def unwrapped() -> Iterator[None]:
-    """Raises an integration's `NotExecuted` again, where a library has wrapped it in its own error.
+    """For a library that stands between you and an integrated client.
 
-    It does so only if nothing may have been sent since, as by that library's retry.
+    The library gets a rejection as an ordinary reply. Whatever it then raises, or wraps a client's
+    `NotExecuted` in, leaves the block as a `NotExecuted`, unless anything may have been sent.
     """
-    try:
+    if (frame := running.get()) is None:
         yield
-    except Exception as error:
-        frame = running.get()
-        if frame is None or frame.sends.may_have_acted():
+        return
+    with setting(_block, (frame, {})):
+        try:
+            yield
+        except Exception as error:
+            _conclude(frame, error)
+            if frame.sends.may_have_acted():
+                raise
+            for cause in islice(causes(error), 1, None):
+                if isinstance(cause, ClientRefusal):
+                    raise cause from cause.__cause__
+                if _NOT_THE_WHOLE_ATTEMPT in getattr(cause, "__notes__", ()):
+                    _advise(error)
             raise
-        for cause in _causes(error):
-            if isinstance(cause, ClientRefusal):
-                raise cause from cause.__cause__
-            if _NOT_THE_WHOLE_ATTEMPT in getattr(cause, "__notes__", ()):
-                _advise(error)
-        raise
+        # Some libraries return a rejection. After another send, it was met with a fallback.
+        if not frame.sends.may_have_acted():
+            _conclude(frame, None)
 
 
 def _advise(error: Exception) -> None:
     if _NOT_THE_WHOLE_ATTEMPT not in getattr(error, "__notes__", ()):
         error.add_note(_NOT_THE_WHOLE_ATTEMPT)
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    # Never `__context__`: a fallback that fails inside an `except` block has that too.
-    seen, cause = set(), error.__cause__
-    while cause is not None and id(cause) not in seen:
-        yield cause
-        seen.add(id(cause))
-        cause = cause.__cause__

@@ -2,10 +2,11 @@
 
 from contextvars import ContextVar
 from functools import cache, partial
+from http.client import InvalidURL
 from typing import Any
 
 from kubeffect.concurrency import setting
-from kubeffect.integrations._sending import Send
+from kubeffect.integrations._sending import Send, unsendable
 
 _under_way: ContextVar[Send | None] = ContextVar("kubeffect_send", default=None)
 
@@ -24,4 +25,19 @@ def checked(kind: Any) -> Any:
             send.before_first_byte()
         return kind.request(self, *args, **kwargs)
 
-    return type(kind.__name__, (kind,), {"request": request})
+    def buffering(method: Any) -> Any:
+        """For a method that checks a line of the request's head, before any of it is written."""
+
+        def buffer(self: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(self, *args, **kwargs)
+            except (ValueError, TypeError, InvalidURL) as error:
+                if (send := _under_way.get()) is None or not send.is_in_attempt:
+                    raise
+                send.is_unsendable, why = True, unsendable(error)
+            raise ValueError(why)  # The original quotes the header.
+
+        return buffer
+
+    members = {name: buffering(getattr(kind, name)) for name in ("putrequest", "putheader")}
+    return type(kind.__name__, (kind,), {"request": request, **members})

@@ -1,23 +1,37 @@
 """A boto3 or botocore client that never sends a write again once it may have been carried out."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from botocore.client import BaseClient
+from botocore.endpoint import Endpoint
 from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError, HTTPClientError
 from botocore.httpsession import URLLib3Session
 
 from kubeffect.concurrency import setting
 from kubeffect.errors import AmbiguousEffect
 from kubeffect.integrations import _urllib3
-from kubeffect.integrations._http import READING_METHODS, HttpOptions, never_connected, was_rejected
-from kubeffect.integrations._sending import Send
+from kubeffect.integrations._http import (
+    READING_METHODS,
+    HttpOptions,
+    Rejected,
+    never_connected,
+    was_rejected,
+)
+from kubeffect.integrations._sending import Send, request_builders, unsendable
 
 __all__ = ["integrate"]
 
 Client = TypeVar("Client")
+
+# They check the parameters, and sign the request.
+request_builders.update(
+    vars(kind)[name].__code__
+    for kind, name in ((BaseClient, "_convert_to_request_dict"), (Endpoint, "create_request"))
+)
 
 # S3 sends a client to its bucket's region with these, and botocore follows as if it were a retry.
 _ELSEWHERE = (301, 307)
@@ -35,7 +49,7 @@ class _Operation:
 _operation: ContextVar[_Operation] = ContextVar("kubeffect_botocore")
 
 
-def integrate(client: Client, *, rejected: Collection[int] = ()) -> Client:
+def integrate(client: Client, *, rejected: Rejected = ()) -> Client:
     """Changes the client, and returns it. For a boto3 resource, pass its `meta.client`."""
     options = HttpOptions(None, rejected)
     # botocore's events neither surround a send nor reach its connection.
@@ -101,8 +115,14 @@ def _send(transmit: Callable[[Any], Any], options: HttpOptions, request: Any) ->
         except HTTPClientError as error:
             if isinstance(lost := error.kwargs.get("error"), AmbiguousEffect):
                 raise lost from None
+            if send.is_unsendable:
+                send.did_nothing()
+                operation.may_resend, operation.proof = False, (send, unsendable(error))
             raise
-        if options.is_rejection(send, response.status_code):
+        send.answered(None, response.status_code)
+        # A test of the reply would use up a stream that the caller has yet to read.
+        is_stream = request.stream_output and response.status_code < 300
+        if not is_stream and options.is_rejection(send, response):
             send.did_nothing()
             operation.may_resend, operation.proof = True, (send, was_rejected(response.status_code))
         elif response.status_code in _ELSEWHERE:

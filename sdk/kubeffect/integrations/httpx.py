@@ -1,15 +1,28 @@
 """Transports for httpx that raise `NotExecuted` when nothing was sent in the whole attempt."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import h11
 import httpx
 
-from kubeffect.integrations._http import HttpOptions, never_connected
-from kubeffect.integrations._sending import Send
+from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
+from kubeffect.integrations._sending import Send, request_builders, unsendable
 
 __all__ = ["AsyncTransport", "Transport"]
+
+request_builders.update(
+    function.__code__
+    for function in (
+        httpx.Client.build_request,
+        httpx.Request.__init__,
+        httpx.URL.__init__,
+        httpx.Headers.__init__,
+        httpx.Headers.__setitem__,
+    )
+)
 
 
 class _TransportBase:
@@ -17,7 +30,7 @@ class _TransportBase:
         self,
         *,
         idempotency_header: str | None = None,
-        rejected: Collection[int] = (),
+        rejected: Rejected = (),
         **options: Any,
     ) -> None:
         self._options = HttpOptions(idempotency_header, rejected)
@@ -29,6 +42,7 @@ class _TransportBase:
             return request
         headers = request.headers.copy()
         headers.update(self._options.added_headers(send, request.method, headers))
+        _require_sendable(send, request, headers)
         extensions = {**request.extensions, "trace": trace}
         return httpx.Request(
             request.method,
@@ -38,14 +52,15 @@ class _TransportBase:
             extensions=extensions,
         )
 
-    def _failure(
-        self, send: Send, request: httpx.Request, response: httpx.Response
-    ) -> Exception | None:
-        why = self._options.why_failed(send, request.method, response.status_code, loses_body=False)
-        if why is None:
-            return None
+    def _needs_body(self, send: Send, request: httpx.Request, response: httpx.Response) -> bool:
         response.request = request
-        return httpx.HTTPStatusError(why, request=request, response=response)
+        status = response.status_code
+        return self._options.needs_body(send, request.method, status, loses_body=False)
+
+    def _judge(self, send: Send, request: httpx.Request, response: httpx.Response) -> None:
+        error = partial(httpx.HTTPStatusError, request=request, response=response)
+        url = str(request.url)
+        self._options.judge(send, request.method, url, response, error, loses_body=False)
 
 
 # Subclasses, and not wrappers: a transport underneath could send twice without being seen.
@@ -63,12 +78,12 @@ class Transport(_TransportBase, httpx.HTTPTransport):
                 _check_claim(send, event, details)
 
             response = super().handle_request(self._copy(send, request, trace))
-            if error := self._failure(send, request, response):
+            if self._needs_body(send, request, response):
                 try:
                     response.read()
                 finally:
                     response.close()
-                self._options.fail(send, response.status_code, error)
+            self._judge(send, request, response)
             return response
 
 
@@ -86,13 +101,25 @@ class AsyncTransport(_TransportBase, httpx.AsyncHTTPTransport):
                 _check_claim(send, event, details)
 
             response = await super().handle_async_request(self._copy(send, request, trace))
-            if error := self._failure(send, request, response):
+            if self._needs_body(send, request, response):
                 try:
                     await response.aread()
                 finally:
                     await response.aclose()
-                self._options.fail(send, response.status_code, error)
+            self._judge(send, request, response)
             return response
+
+
+def _require_sendable(send: Send, request: httpx.Request, headers: httpx.Headers) -> None:
+    """httpcore's own check, made first: its error and its log would quote the header."""
+    try:
+        h11.Request(method=request.method, target=request.url.raw_path, headers=headers.raw)
+    except h11.LocalProtocolError as refused:
+        error = httpx.LocalProtocolError(unsendable(refused), request=request)
+    else:
+        return
+    send.raise_if_unsendable(error)
+    raise error
 
 
 def _check_claim(send: Send, event: str, details: dict[str, Any]) -> None:
@@ -109,6 +136,10 @@ def _sending() -> Iterator[Send]:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout) as error:
             if not _has_left_a_client(error):
                 send.raise_if_alone(error, never_connected(error))
+            raise
+        except httpx.UnsupportedProtocol as error:
+            if not send.has_begun:
+                send.raise_if_unsendable(error)
             raise
 
 

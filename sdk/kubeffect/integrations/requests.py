@@ -1,6 +1,6 @@
 """An adapter for requests that raises `NotExecuted` when nothing was sent in the whole attempt."""
 
-from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import requests
@@ -8,10 +8,15 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ConnectTimeoutError, MaxRetryError
 
 from kubeffect.integrations import _urllib3
-from kubeffect.integrations._http import HttpOptions, never_connected
-from kubeffect.integrations._sending import Send
+from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
+from kubeffect.integrations._sending import Send, request_builders
 
 __all__ = ["Adapter"]
+
+request_builders.update(
+    function.__code__
+    for function in (requests.PreparedRequest.prepare, requests.Session.get_adapter)
+)
 
 
 class Adapter(HTTPAdapter):
@@ -23,7 +28,7 @@ class Adapter(HTTPAdapter):
         self,
         *,
         idempotency_header: str | None = None,
-        rejected: Collection[int] = (),
+        rejected: Rejected = (),
         **options: Any,
     ) -> None:
         self._options = HttpOptions(idempotency_header, rejected)
@@ -46,10 +51,16 @@ class Adapter(HTTPAdapter):
                 if _did_not_connect(request, error):
                     send.raise_if_alone(error, never_connected(error))
                 raise
-            method, status = request.method or "", response.status_code
-            if why := self._options.why_failed(send, method, status, loses_body=bool(request.body)):
+            except Exception as error:
+                if send.is_unsendable or (not send.has_begun and _is_local(error)):
+                    send.raise_if_unsendable(error)
+                raise
+            method, loses_body = request.method or "", bool(request.body)
+            if self._options.needs_body(send, method, response.status_code, loses_body=loses_body):
                 _ = response.content  # Frees the connection, and keeps the body for the caller.
-                self._options.fail(send, status, requests.HTTPError(why, response=response))
+            error_for = partial(requests.HTTPError, response=response)
+            url = request.url or ""
+            self._options.judge(send, method, url, response, error_for, loses_body=loses_body)
             return response
 
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
@@ -63,6 +74,11 @@ class Adapter(HTTPAdapter):
                 "max_retries would let urllib3 send a request again without being counted. "
                 "Leave it out, and retry around the session or around the protected call."
             )
+
+
+def _is_local(error: Exception) -> bool:
+    """A bad URL, proxy or time-out, or a missing certificate file."""
+    return isinstance(error, ValueError) or type(error) is OSError
 
 
 def _did_not_connect(request: requests.PreparedRequest, error: requests.ConnectionError) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
+from kubeffect.core.effects.status_codes import with_status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,14 +22,14 @@ class NotExecutedFacts:
     may_have_sent: bool
 
 
-def of_error(type_name: str) -> Report:
+def of_error(type_name: str, status: int | None = None) -> Report:
     """Never the error's text, which may hold anything."""
-    return Report(Reason.RAISED, type_name)
+    return Report(Reason.RAISED, with_status(type_name, status))
 
 
-def of_refusal(refusal: NotExecutedFacts) -> Report:
+def of_refusal(refusal: NotExecutedFacts, status: int | None = None) -> Report:
     if objection := _objection(refusal):
-        return Report(Reason.RAISED, f"NotExecuted, but {objection}")
+        return Report(Reason.RAISED, with_status(f"NotExecuted, but {objection}", status))
     return Report(Reason.NOT_EXECUTED, refusal.text, permanent=refusal.permanent)
 
 
