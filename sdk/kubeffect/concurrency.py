@@ -22,7 +22,8 @@ log = logging.getLogger("kubeffect")
 
 _SLACK = 256
 _LONGEST_WAIT = 3600  # A lock refuses a wait of centuries, which a lease may ask for.
-_HAS_BOOTTIME = hasattr(time, "CLOCK_BOOTTIME")
+# Windows has no `clock_gettime`, and macOS no CLOCK_BOOTTIME.
+_TICKING: int | None = getattr(time, "CLOCK_BOOTTIME", getattr(time, "CLOCK_MONOTONIC", None))
 _THREAD_START_PAUSES = (0.005, 0.05)
 _POLLING = tenacity.wait_exponential(multiplier=0.02, exp_base=1.5, max=1)
 
@@ -83,8 +84,17 @@ def native_lock() -> threading.Lock:
 
 
 def ticks() -> float:
-    """Like `time.monotonic`, but it goes on counting while the machine is suspended."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME) if _HAS_BOOTTIME else time.monotonic()
+    """The clock of every wait, deadline and renewal.
+
+    Unlike `time.monotonic`, it counts while the machine is suspended, and while an application's
+    test has frozen time.
+    """
+    return time.monotonic() if _TICKING is None else time.clock_gettime(_TICKING)
+
+
+def wall_time() -> float:
+    """Like `time.time`, but freezegun leaves it alone. For an expiry that a server has set."""
+    return time.time() if _TICKING is None else time.clock_gettime(time.CLOCK_REALTIME)
 
 
 def backoff(strategy: tenacity.wait.wait_base) -> Iterator[float]:
@@ -97,17 +107,18 @@ def backoff(strategy: tenacity.wait.wait_base) -> Iterator[float]:
 
 def pauses(seconds: float) -> Iterator[float]:
     """The waits between looks at a record, until `seconds` from now."""
-    end = time.monotonic() + seconds
-    shortened = (min(pause, end - time.monotonic()) for pause in backoff(_POLLING))
+    end = ticks() + seconds
+    shortened = (min(pause, end - ticks()) for pause in backoff(_POLLING))
     return itertools.takewhile(lambda pause: pause > 0, shortened)
 
 
 def poll(probe: Callable[[], T], seconds: float, every: float = 0.2) -> T | None:
     """The first truthy answer within `seconds`. An error of the probe ends the wait."""
+    end = ticks() + seconds
     return tenacity.Retrying(
         retry=tenacity.retry_if_not_result(bool),
         wait=tenacity.wait_fixed(every),
-        stop=tenacity.stop_after_delay(seconds),
+        stop=lambda _: ticks() >= end,
         retry_error_callback=lambda _: None,
     )(probe)
 
@@ -157,7 +168,7 @@ class WorkQueue:
 
         After `NoThread` it will not run. The next task tries again to start one.
         """
-        due = time.monotonic() + delay
+        due = ticks() + delay
         with self._lock:
             if key not in self._waiting or due < self._waiting[key][0]:
                 self._waiting[key] = (due, task)
@@ -177,7 +188,7 @@ class WorkQueue:
                 heapq.heapify(self._deadlines)
 
     def _schedule(self, key: Hashable, due: float) -> None:
-        is_next = not self._deadlines or due <= max(self._deadlines[0][0], time.monotonic())
+        is_next = not self._deadlines or due <= max(self._deadlines[0][0], ticks())
         heapq.heappush(self._deadlines, (due, next(self._order), key))
         if is_next or not self._idle:
             self._wake_one()
@@ -213,7 +224,7 @@ class WorkQueue:
 
     def _take(self) -> tuple[Hashable, Callable[[], object]]:
         while True:
-            wait = self._deadlines[0][0] - time.monotonic() if self._deadlines else None
+            wait = self._deadlines[0][0] - ticks() if self._deadlines else None
             if wait is None or wait > 0:
                 self._lock.release()
                 with suppress(queue.Empty):

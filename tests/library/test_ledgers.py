@@ -3,14 +3,13 @@
 import asyncio
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
 import kubeffect
 from kubeffect import AmbiguousEffect, EffectInProgress, InvalidCall, NotExecuted
+from kubeffect.concurrency import ticks
 from kubeffect.engine import context
 from kubeffect.store import deadline
 from kubeffect.store.kubernetes import config
@@ -37,21 +36,23 @@ def test_the_time_that_loading_the_client_takes_is_not_the_claims(shared, monkey
 
     def load_for_an_hour(target):
         loaded = load(target)
-        monkeypatch.setattr(deadline, "time", later)
-        monkeypatch.setattr(context, "time", later)
+        monkeypatch.setattr(deadline, "ticks", later)
+        monkeypatch.setattr(context, "ticks", later)
         return loaded
 
     async def answer():
         return "sent"
 
-    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 3600, sleep=time.sleep)
+    def later():
+        return ticks() + 3600
+
     monkeypatch.setattr(config, "load", load_for_an_hour)
 
     if is_async:
         assert asyncio.run(ledger.acall("shop.note", answer, key=key)) == "sent"
     else:
         assert ledger.call("shop.note", lambda: "sent", key=key) == "sent"
-    assert deadline.time is later
+    assert deadline.ticks is later
 
 
 def test_the_default_ledger_follows_the_environment_at_each_call(shared, space, monkeypatch):

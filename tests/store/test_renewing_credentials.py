@@ -6,7 +6,6 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import aiohttp
@@ -20,7 +19,7 @@ from kubeffect.store.kubernetes import config
 @pytest.fixture
 def skip_ahead(monkeypatch):
     def skip(seconds):
-        monkeypatch.setattr(config, "time", SimpleNamespace(time=lambda: time.time() + seconds))
+        monkeypatch.setattr(config, "wall_time", lambda: time.time() + seconds)
 
     return skip
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from kubeffect.concurrency import ticks
 from kubeffect.store.deadline import Deadline
 from kubeffect.store.errors import Conflict, StoreError, Unavailable, Unreachable
 from kubeffect.store.kubernetes import watch
@@ -42,12 +43,12 @@ def pauses(monkeypatch):
     def sleep(seconds):
         (taken.append if threading.current_thread() is own else time.sleep)(seconds)
 
-    def monotonic():
-        return time.monotonic() + (sum(taken) if threading.current_thread() is own else 0)
+    def clock():
+        return ticks() + (sum(taken) if threading.current_thread() is own else 0)
 
-    clock = SimpleNamespace(monotonic=monotonic, sleep=sleep)
+    monkeypatch.setattr("kubeffect.store.deadline.time", SimpleNamespace(sleep=sleep))
     for module in ("kubeffect.store.deadline", "kubeffect.store.kubernetes.outage"):
-        monkeypatch.setattr(f"{module}.time", clock)
+        monkeypatch.setattr(f"{module}.ticks", clock)
     return taken
 
 
@@ -148,7 +149,7 @@ def test_a_watch_pauses_after_a_reply_that_is_no_stream(echo, monkeypatch, reply
 
     slept, own, client = [], threading.current_thread(), answering(echo, reply)
     watching = watch.Watch(SimpleNamespace(lines=lines_once), "/odd", print, relist=lambda: "1")
-    monkeypatch.setattr(watch, "time", SimpleNamespace(sleep=sleep, monotonic=time.monotonic))
+    monkeypatch.setattr(watch, "time", SimpleNamespace(sleep=sleep))
     watching.run()
     assert slept[0] > least_pause
 

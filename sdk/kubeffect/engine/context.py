@@ -3,13 +3,12 @@
 import math
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
 from kubeffect.api.base import Metadata, is_namespace
-from kubeffect.concurrency import PerProcess
+from kubeffect.concurrency import PerProcess, ticks
 from kubeffect.core.claims import Subject
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.engine.policy_cache import PolicyCache
@@ -56,7 +55,7 @@ class LedgerContext:
             with self._opening.get():
                 if self._store is None:
                     store = connect(self.target)
-                    self._opened_at = time.monotonic()  # First, since readers take no lock.
+                    self._opened_at = ticks()  # First, since readers take no lock.
                     self._store = store
         return self._store
 

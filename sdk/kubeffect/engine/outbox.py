@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from tenacity import wait_exponential
 
-from kubeffect.concurrency import NoThread, PerProcess, WorkQueue, backoff
+from kubeffect.concurrency import NoThread, PerProcess, WorkQueue, backoff, ticks
 from kubeffect.engine import threads
 from kubeffect.store.errors import StoreError, Unreadable, safe_text
 
@@ -40,13 +40,13 @@ class _Outbox:
         self.is_lingering = False
 
     def linger(self) -> None:
-        give_up_at = time.monotonic() + LINGER_SECONDS
+        give_up_at = ticks() + LINGER_SECONDS
         while True:
             time.sleep(0.05)
             if threading.main_thread().is_alive():
-                give_up_at = time.monotonic() + LINGER_SECONDS
+                give_up_at = ticks() + LINGER_SECONDS
             with self.lock:
-                if not self.pending or time.monotonic() > give_up_at:
+                if not self.pending or ticks() > give_up_at:
                     self.is_lingering = False
                     return
 
@@ -94,7 +94,7 @@ async def wait_for(write: Callable[[], T], undo: Callable[[T], object] | None = 
 
 def keep_trying(write: Write, seconds: float = math.inf) -> None:
     """An outage may last for any time, but a write that is itself refused is given up."""
-    done, until, refusals = Future[None](), time.monotonic() + seconds, 0
+    done, until, refusals = Future[None](), ticks() + seconds, 0
     # No thread sleeps between tries, or an outage would need one for each write.
     pauses = backoff(_BACKOFF)
 
@@ -116,7 +116,7 @@ def keep_trying(write: Write, seconds: float = math.inf) -> None:
             refusals += error.is_about_content or isinstance(error, Unreadable)
             if refusals >= _MAX_REFUSALS:
                 return give_up(error)
-            if time.monotonic() < until:
+            if ticks() < until:
                 return schedule(error.retry_after)
         except Exception as error:
             return give_up(error)

@@ -28,7 +28,7 @@ def submit(queue: WorkQueue, task: Callable[[], object], delay: float = 0) -> No
         renewals.get().add(task, task, delay)
 
 
-def offload(work: Callable[[], T]) -> Future[T]:
+def offload(work: Callable[[], T], delay: float = 0) -> Future[T]:
     """Run blocking work for an event loop. It runs to its end, whatever becomes of the loop."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
@@ -39,9 +39,14 @@ def offload(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    submit(_offloaded.get(), run)
+    submit(_offloaded.get(), run, delay)
     return future
 
 
 async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(offload(work))
+
+
+async def sleep(seconds: float) -> None:
+    """Unlike `asyncio.sleep`, it ends even if an application's test has frozen the loop's clock."""
+    await asyncio.wrap_future(offload(lambda: None, seconds))

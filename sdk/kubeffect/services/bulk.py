@@ -1,6 +1,5 @@
 """Write to many Effects, a few at a time, and wait on one feed for the operator's answers."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import Protocol, TypeVar
 
 from kubeffect.api.base import Resource
 from kubeffect.api.effect import Effect
+from kubeffect.concurrency import ticks
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services.feed import Address, Feed, address
 from kubeffect.store import writes
@@ -89,8 +89,8 @@ def write_and_wait(
         return ()
 
     def answers() -> Iterator[Address]:
-        give_up_at = time.monotonic() + timeout
-        while waiting and (left := give_up_at - time.monotonic()) > 0:
+        give_up_at = ticks() + timeout
+        while waiting and (left := give_up_at - ticks()) > 0:
             for place, effect in feed.poll(left):
                 if place not in waiting:
                     continue
@@ -101,7 +101,7 @@ def write_and_wait(
                 latest[place] = effect
                 if effect is None or is_answered(effect):
                     del waiting[place]
-                    give_up_at = time.monotonic() + timeout
+                    give_up_at = ticks() + timeout
                     yield place
                 if not waiting:
                     return

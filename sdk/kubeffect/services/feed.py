@@ -1,13 +1,13 @@
 """A store's change feed as a series of readings, which goes on through gaps and outages."""
 
 import queue
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Self
 
 from kubeffect.api.effect import Effect
+from kubeffect.concurrency import ticks
 from kubeffect.signals import TICK_SECONDS
 from kubeffect.store.errors import StoreError
 from kubeffect.store.protocol import Change, EffectQuery, Store
@@ -55,9 +55,9 @@ class Feed:
     def poll(self, seconds: float = TICK_SECONDS) -> Iterator[Reading]:
         """What comes within `seconds`, or within a tick if that is sooner."""
         yield from self._catch_up()
-        end = time.monotonic() + min(seconds, TICK_SECONDS)
+        end = ticks() + min(seconds, TICK_SECONDS)
         with suppress(queue.Empty):
-            while (left := end - time.monotonic()) > 0:
+            while (left := end - ticks()) > 0:
                 namespace, name, effect = self._changes.get(timeout=left)
                 if effect is None:
                     self._stale.add((namespace, name))

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tenacity import wait_random_exponential
 
-from kubeffect.concurrency import backoff
+from kubeffect.concurrency import backoff, ticks
 from kubeffect.store.errors import Conflict, StoreError, Unavailable, Unreachable
 
 T = TypeVar("T")
@@ -24,11 +24,11 @@ class Deadline:
         self, seconds: float = TIMEOUT, not_before: Callable[[], float] = lambda: -math.inf
     ) -> None:
         self._seconds = seconds
-        self._made_at = time.monotonic()
+        self._made_at = ticks()
         self._not_before = not_before
 
     def left(self) -> float:
-        return max(self._made_at, self._not_before()) + self._seconds - time.monotonic()
+        return max(self._made_at, self._not_before()) + self._seconds - ticks()
 
     def request_timeout(self) -> float:
         if (left := self.left()) <= 0:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from kubeffect.concurrency import NoThread, PerProcess, WorkQueue
+from kubeffect.concurrency import NoThread, PerProcess, WorkQueue, ticks
 from kubeffect.store.errors import Misconfigured, Unavailable
 from kubeffect.store.kubernetes import config
 from kubeffect.store.kubernetes.config import ClientConfig
@@ -45,7 +45,7 @@ class Authenticator:
     def _replace(
         self, stale: ClientConfig, make: Callable[[], ClientConfig], timeout: float
     ) -> ClientConfig:
-        seen, end = self._latest, time.monotonic() + timeout
+        seen, end = self._latest, ticks() + timeout
 
         def renew() -> None:
             if self._latest is seen:
@@ -55,7 +55,7 @@ class Authenticator:
                     self._latest = (stale, error)
 
         # No lock or event can be shared by threads, greenlets and a forked child alike.
-        while self._latest is seen and seen[0] is stale and time.monotonic() < end:
+        while self._latest is seen and seen[0] is stale and ticks() < end:
             try:
                 _renewals.get().add(self, renew)
             except NoThread:

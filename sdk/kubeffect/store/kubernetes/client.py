@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import lru_cache
@@ -87,10 +86,10 @@ class Client:
         content_type: str = _JSON,
         timeout: float = TIMEOUT,
     ) -> bytes:
-        url, end = _url(path, query), time.monotonic() + timeout
+        url, end = _url(path, query), ticks() + timeout
 
         def left() -> float:
-            return max(end - time.monotonic(), _LEAST_SECONDS)
+            return max(end - ticks(), _LEAST_SECONDS)
 
         def exchange(config: ClientConfig) -> tuple["BaseHTTPResponse", bytes]:
             transport, sent_at = self._transport_for(config), ticks()

@@ -3,14 +3,13 @@
 import os
 import ssl
 import tempfile
-import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from kubeffect.api.base import Json
-from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.concurrency import reraise_if_from_signal, wall_time
 from kubeffect.store.errors import Misconfigured, SignInFailed
 from kubeffect.store.kubernetes import proxies
 from kubeffect.store.kubernetes.credentials import Credential, CredentialSource
@@ -46,12 +45,12 @@ class ClientConfig:
         return (*self.impersonation, *([("Authorization", token)] if token else []))
 
     def has_expired(self) -> bool:
-        return time.time() >= self.credential.expires_at
+        return wall_time() >= self.credential.expires_at
 
     def renewed(self) -> Self:
         new = self.source(self.credential) if self.source else self.credential
         # One that is born expired would otherwise be replaced for every request.
-        new = replace(new, expires_at=max(new.expires_at, time.time() + _LEAST_CREDENTIAL_SECONDS))
+        new = replace(new, expires_at=max(new.expires_at, wall_time() + _LEAST_CREDENTIAL_SECONDS))
         if new.certificate == self.credential.certificate:
             return replace(self, credential=new)
         tls = _tls_context(self.authority, self.tls.verify_mode != ssl.CERT_NONE)

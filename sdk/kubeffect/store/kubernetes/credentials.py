@@ -9,7 +9,6 @@ import importlib.util
 import json
 import math
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from kubeffect.api.base import Json
-from kubeffect.concurrency import reraise_if_from_signal, unpatched
+from kubeffect.concurrency import reraise_if_from_signal, unpatched, wall_time
 from kubeffect.store.errors import SignInFailed
 
 _TOKEN_FILE_SECONDS = 60
@@ -59,7 +58,7 @@ def from_token_file(path: str, last: Credential) -> Credential:
     # While the file is being replaced, the last token still serves.
     if not (authorization := f"Bearer {token}" if token else last.authorization):
         raise SignInFailed(f"The token file {path} is empty, or cannot be read.")
-    return Credential(authorization, expires_at=time.time() + _TOKEN_FILE_SECONDS)
+    return Credential(authorization, expires_at=wall_time() + _TOKEN_FILE_SECONDS)
 
 
 def from_plugin(plugin: Json, cluster: Json, authority: str | None, _: Credential) -> Credential:

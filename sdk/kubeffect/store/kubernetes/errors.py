@@ -1,12 +1,12 @@
 """A refusal or a failure of the API server, with its cause and its fix."""
 
 import shlex
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
 from kubeffect.api.base import Json
+from kubeffect.concurrency import wall_time
 from kubeffect.store.errors import Diagnosis, StoreError
 
 _MAX_RETRY_AFTER = 300
@@ -115,7 +115,7 @@ def _seconds(retry_after: str) -> float:
     with suppress(ValueError):
         return max(int(retry_after), 0)
     with suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+        return max(parsedate_to_datetime(retry_after).timestamp() - wall_time(), 0)
     return 0
 
 

@@ -8,7 +8,6 @@ import base64
 import fcntl
 import json
 import ssl
-import time
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
@@ -19,7 +18,7 @@ from urllib.request import Request, urlopen
 import yaml
 
 from kubeffect.api.base import Json
-from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.concurrency import reraise_if_from_signal, wall_time
 from kubeffect.store.deadline import TIMEOUT
 from kubeffect.store.errors import SignInFailed
 from kubeffect.store.kubernetes.credentials import Credential
@@ -33,7 +32,7 @@ def from_kubeconfig(path: Path, user: str, _: Credential) -> Credential:
             # Processes take turns, so that only the first spends the refresh token.
             fcntl.flock(file, fcntl.LOCK_EX)
             settings = _read(file, user)[1]
-            if _expiry(settings) <= time.time():
+            if _expiry(settings) <= wall_time():
                 settings = _refresh(path, user, settings)
         return Credential(f"Bearer {settings['id-token']}", expires_at=_expiry(settings))
     except (OSError, HTTPException, LookupError, TypeError, ValueError, yaml.YAMLError) as error:

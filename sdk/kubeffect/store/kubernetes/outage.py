@@ -1,10 +1,10 @@
 """A circuit breaker: while no connection can be made, one request probes and the rest fail."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kubeffect.concurrency import ticks
 from kubeffect.store.errors import Unavailable, Unreachable
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class ConnectionBreaker:
         self._outage: _Outage | None = None
 
     def call(self, request: Callable[[], T], timeout: float) -> T:
-        began, outage = time.monotonic(), self._outage
+        began, outage = ticks(), self._outage
         if outage and began - outage.seen_at > _FORGOTTEN_AFTER_SECONDS:
             outage = self._outage = None
         if outage:
@@ -47,7 +47,7 @@ class ConnectionBreaker:
         return reply
 
     def _note(self, message: str, began: float) -> float:
-        now, last = time.monotonic(), self._outage or _Outage(message, 0, began)
+        now, last = ticks(), self._outage or _Outage(message, 0, began)
         seconds = last.seconds + now - max(last.seen_at, began - _MAX_GAP_SECONDS)
         self._outage = _Outage(message, seconds, now)
         return seconds

@@ -7,7 +7,6 @@ import queue
 import socket
 import sys
 import threading
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -18,7 +17,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPHeaderDict
 from urllib3.exceptions import ConnectTimeoutError, HTTPError
 
-from kubeffect.concurrency import green_library, reraise_if_from_signal
+from kubeffect.concurrency import green_library, reraise_if_from_signal, ticks
 from kubeffect.store.errors import Unavailable, Unreachable
 from kubeffect.store.kubernetes.config import ClientConfig
 
@@ -237,14 +236,14 @@ class _BoundedReader(io.RawIOBase):
         self._limit = limit
         self._raw = raw
         self._socket = sock
-        self._end = time.monotonic() + (sock.gettimeout() or 0)
+        self._end = ticks() + (sock.gettimeout() or 0)
         self._received = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if (left := self._end - time.monotonic()) <= 0:
+        if (left := self._end - ticks()) <= 0:
             raise TimeoutError("timed out")
         self._socket.settimeout(left)
         count = self._raw.readinto(buffer) or 0

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from kubeffect.api.base import Json
+from kubeffect.concurrency import ticks
 from kubeffect.store.errors import StoreError, Unavailable
 from kubeffect.store.kubernetes.client import Client, Query
 from kubeffect.store.kubernetes.errors import ApiError
@@ -34,10 +35,10 @@ class Liveness:
         self.beat()
 
     def beat(self) -> None:
-        self._heard_at = time.monotonic()
+        self._heard_at = ticks()
 
     def is_alive(self) -> bool:
-        return time.monotonic() - self._heard_at < self._timeout
+        return ticks() - self._heard_at < self._timeout
 
 
 class Watch:
