@@ -711,7 +711,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
                 description: 'The conditions that hold now: LeaseExpired, Conflict, FactReplaced, ScheduleEnded,
-                  ResolutionOvertaken and ResolutionRejected.'
+                  ResolutionOvertaken, ResolutionRejected and ResultNotStored.'
                 items:
                   required:
                   - type

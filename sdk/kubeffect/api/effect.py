@@ -355,7 +355,7 @@ class EffectStatus(Model):
     """What happened, oldest first. Append-only."""
     conditions: Conditions | None = None
     """The conditions that hold now: LeaseExpired, Conflict, FactReplaced, ScheduleEnded,
-    ResolutionOvertaken and ResolutionRejected."""
+    ResolutionOvertaken, ResolutionRejected and ResultNotStored."""
     check: Check | None = None
     """The verifier Job that is running."""
     checks: int | None = Field(None, ge=0)

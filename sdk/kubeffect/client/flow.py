@@ -73,7 +73,7 @@ async def _arun(invocation: Invocation) -> Any:
             if isinstance(claimed, InProcessVerifier):
                 await claimed.asettle()
             else:
-                await asyncio.sleep(claimed)
+                await threads.sleep(claimed)
     except NoThread:
         error = no_thread(invocation.call)
         error.agent_outcome = "not_sure_if_saved"  # Its record may not have been read.
@@ -81,7 +81,7 @@ async def _arun(invocation: Invocation) -> Any:
     if isinstance(claimed, Permit):
         await _execute(invocation, claimed)
     while invocation.step and (pause := await threads.in_thread(invocation.step.confirm)):
-        await asyncio.sleep(pause)
+        await threads.sleep(pause)
     return invocation.result(claimed)
 
 
