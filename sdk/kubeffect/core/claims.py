@@ -22,7 +22,7 @@ from kubeffect.api.worker import Worker
 from kubeffect.core.effects import call_context, counts, history, idempotency, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.idempotency import IdempotencyOptions
-from kubeffect.core.effects.identity import Identity, is_same_call
+from kubeffect.core.effects.identity import ANY_ARGUMENTS, Identity, is_same_call
 from kubeffect.core.effects.leases import heard_from_worker
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import (
@@ -327,7 +327,9 @@ def _mismatch(claim: Claim, effect: Effect) -> str | None:
     spec = effect.spec
     if (spec.action, spec.key) != (claim.action, claim.subject.key):
         return f"the action {spec.action}"
-    if spec.attempt.compensates != claim.compensates and effect.status.state is not State.FAILED:
+    is_seeded = spec.attempt.arguments_digest == ANY_ARGUMENTS  # It cannot know what it undid.
+    is_fixed = effect.status.state is not State.FAILED and not is_seeded
+    if spec.attempt.compensates != claim.compensates and is_fixed:
         return f"a call that undoes {spec.attempt.compensates or 'nothing'}"
     if approvals.is_pending(effect):
         is_replaced = claim.has_waited and _has_other_arguments(claim, spec.attempt)

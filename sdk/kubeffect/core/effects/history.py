@@ -6,6 +6,7 @@ So nothing that ends (a report, a verdict, a decision) is ever turned away.
 
 from datetime import datetime
 from enum import StrEnum
+from itertools import takewhile
 from typing import Any
 
 from kubeffect.api.effect import MAX_HISTORY, Effect, Entry, Evidence, Source, State
@@ -127,7 +128,7 @@ def owner(effect: Effect) -> Recorded:
     was_refused = report is not None and report.reason == Reason.NOT_EXECUTED
     signs = () if was_refused else (Reason.RETURNED, Reason.PRESENT)
     for entry in effect.status.history:
-        if entry.source is Source.RESOLUTION and entry.state is State.FAILED:
+        if _is_persons_failure(entry):
             rival, has_acted = None, False
         elif entry.attempt == latest.number and entry.reason in signs:
             has_acted = True
@@ -142,8 +143,14 @@ def stored_result(effect: Effect) -> str | None:
     if effect.status.result is not None:
         return effect.status.result
     call = Identity.of(owner(effect))
-    late = (e.result for e in reversed(effect.status.history) if is_same_call(call, e))
+    standing = takewhile(lambda e: not _is_persons_failure(e), reversed(effect.status.history))
+    late = (e.result for e in standing if is_same_call(call, e))
     return next((result for result in late if result is not None), None)
+
+
+def _is_persons_failure(entry: Entry) -> bool:
+    """It overrules every earlier word that the key had acted."""
+    return entry.source is Source.RESOLUTION and entry.state is State.FAILED
 
 
 def awaits_retry(effect: Effect) -> bool:
