@@ -109,7 +109,11 @@ class Invocation:
         self._was_sent, self._report = True, Report(Reason.RAISED)
         self.trace.attempt, self.trace.outcome = held.attempt.number, "UNRECORDED"
         try:
-            yield
+            try:
+                yield
+            except Exception as error:
+                frame.conclude(error)
+                raise
         except BaseException as error:
             frame.sends.close()  # First, so that nothing is sent between the count and the report.
             if self._report.reason is not Reason.RETURNED:
@@ -125,6 +129,8 @@ class Invocation:
                 running.set(self._outer)
 
     def returned(self, held: Permit, result: object) -> None:
+        if frame := running.get():
+            frame.conclude()
         try:
             self._accept(held, result)
         except BaseException as error:
