@@ -1,8 +1,10 @@
 import json
 import os
+import tracemalloc
 
 import pytest
 
+from kubeffect_verifiers.tables import read_table
 from tests.verifiers.harness import BINDING, refund, run_here
 from tests.verifiers.kinds import file_spec
 
@@ -55,6 +57,22 @@ def test_a_file_that_is_not_whole_is_unknown(volume, form, content, why):
 
     assert outcome.startswith("unknown")
     assert why in outcome
+
+
+def test_a_long_header_allows_fewer_rows(volume):
+    (volume / "refunds").write_text(f"key,{'k' * 131_069}\n" + "a,\n" * 20_000)
+
+    assert seen(file_spec(form="CSV")).startswith("unknown: with this header, the file may have")
+
+
+def test_blank_lines_take_no_more_memory_than_their_text():
+    text = "key\n" + "\r\n" * 30_000 + "a\n"
+    tracemalloc.start()
+    try:
+        assert read_table(text, ",").rows == [{"key": "a"}]
+        assert tracemalloc.get_traced_memory()[1] < len(text)
+    finally:
+        tracemalloc.stop()
 
 
 def test_only_a_file_missing_from_its_directory_can_be_absent(volume):

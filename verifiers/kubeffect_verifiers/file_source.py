@@ -1,6 +1,5 @@
 """The `file` kind: records in a JSON, JSON Lines or CSV file on a volume."""
 
-import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from kubeffect.core.verification.expressions import expression, expressions_of, 
 from kubeffect.core.verification.judge import Page, ReadError
 from kubeffect.core.verification.source_validation import has_dot_segment
 from kubeffect.core.verification.templates import fill
+from kubeffect.text import lines
 from kubeffect_verifiers.documents import MAX_BYTES, gather, parse_json, read_text
 from kubeffect_verifiers.tables import read_table
 
@@ -62,8 +62,7 @@ def _content(path: Path, missing_is_absent: bool) -> bytes | None:
 
 def _parse(text: str, source: FileSource) -> JsonValue:
     if source.format == "JSONLines":
-        lines = enumerate(io.StringIO(text, newline=None), 1)
-        return [_line(number, line) for number, line in lines if line.strip()]
+        return [_line(number, line) for number, line in enumerate(lines(text), 1) if line.strip()]
     return parse_json(text)
 
 

@@ -1,13 +1,17 @@
 """A CSV file's rows, and the signs that they are not all of its rows."""
 
-import csv
-import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
 from kubeffect.core.cel.loose import fold
 from kubeffect.core.verification.judge import ReadError
+from kubeffect.text import NotCsv, csv_records, lines
+
+MAX_ROWS = 1_000_000
+# Each record repeats the column names, and an expression copies them with it.
+MAX_NAME_CHARACTERS = 128 * 2**20
 
 
 @dataclass
@@ -27,26 +31,22 @@ class CsvTable:
 
 
 def read_table(text: str, delimiter: str) -> CsvTable:
-    lines = io.StringIO(text, newline="").readlines()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    table, titles, start, header_line = CsvTable(), set[str](), 0, 0
+    table, titles, header_line, most_rows = CsvTable(), set[str](), 0, 0
     try:
-        for cells in reader:
-            number, own_lines, start = start + 1, lines[start : reader.line_num], reader.line_num
-            row = [cell.strip() for cell in cells]
-            if not any(row):
-                continue
+        for number, cells, own_lines in csv_records(lines(text), delimiter):
+            row, last = [cell.strip() for cell in cells], number + len(own_lines) - 1
             if swallows := _swallows_a_row(own_lines, delimiter, len(row)):
                 table.warning = table.warning or (
-                    f"a quote on line {number} runs on to line {start}, over what may be other rows"
+                    f"a quote on line {number} runs on to line {last}, over what may be other rows"
                 )
             if not table.columns:
                 table.columns, titles = _header(row), set(map(fold, row)) - {""}
                 header_line = number
+                most_rows = min(MAX_ROWS, MAX_NAME_CHARACTERS // sum(map(len, row)))
                 continue
             if len(row) != len(table.columns):
                 raise ReadError(
-                    f"line {start} does not have {len(table.columns)} columns, as the header on "
+                    f"line {last} does not have {len(table.columns)} columns, as the header on "
                     f"line {header_line} does. No title or note may stand above the header"
                 )
             if swallows and any("\n" in cell or "\r" in cell for cell in cells[:-1]):
@@ -55,9 +55,11 @@ def read_table(text: str, delimiter: str) -> CsvTable:
                 if row != table.columns and sorted(row) == sorted(table.columns):
                     raise ReadError(f"line {number} is a second header, in another order")
                 table.warning = table.warning or f"line {number} is a second header"
+            if len(table.rows) == most_rows:
+                raise ReadError(f"with this header, the file may have {most_rows:,} rows: split it")
             table.rows.append(dict(zip(table.columns, row, strict=True)))
-    except csv.Error:
-        raise ReadError(f"line {start + 1} is not valid CSV") from None
+    except NotCsv as error:
+        raise ReadError(str(error)) from None
     _header(table.columns)
     return table
 
@@ -70,6 +72,6 @@ def _header(columns: list[str]) -> list[str]:
     return columns
 
 
-def _swallows_a_row(lines: list[str], delimiter: str, width: int) -> bool:
+def _swallows_a_row(own_lines: Sequence[str], delimiter: str, width: int) -> bool:
     """Two stray quotes make one row of several, and each of its lines is as wide as a row."""
-    return sum(line.count(delimiter) >= width - 1 for line in lines) > 1
+    return sum(line.count(delimiter) >= width - 1 for line in own_lines) > 1

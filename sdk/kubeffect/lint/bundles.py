@@ -76,14 +76,16 @@ def _include(
 
 def _note_changes(bundle: Bundle, kustomization: Document, loader: ManifestLoader) -> None:
     changes = [name for name in _REWRITES if kustomization.data.get(name)]
+    has_ours: dict[str, bool] = {}
     for where, entry in _entries(kustomization, _PATCHES):
         patch = entry if isinstance(entry, dict) else {"path": entry, "patch": entry}
-        ours = []
-        if file := _beside(kustomization.file, patch.get("path")):
+        file = _beside(kustomization.file, patch.get("path"))
+        if file and identity(file) not in has_ours:
             bundle.included.add((identity(file), None))
             ours = [each for each in loader.documents(file) if is_ours(each)]
-        bundle.patches += ours
-        if ours or _may_reach_ours(patch):
+            has_ours[identity(file)] = bool(ours)
+            bundle.patches += ours
+        if (file and has_ours[identity(file)]) or _may_reach_ours(patch):
             changes.append(where)
     bundle.unrendered += (_unrendered(kustomization, where) for where in changes)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 from kubeffect.api.policy import EffectPolicy
@@ -37,6 +38,7 @@ _SEVERITIES: dict[Code, Severity] = {
 }
 _VERIFIER_FIELD = "spec.verification.verifier"
 _MAX_MESSAGE = 1000
+_MAX_SUGGESTED = 100
 
 
 @dataclass
@@ -137,7 +139,7 @@ def _lint_namespace(result: LintResult, together: list[CheckedObject]) -> None:
             result.policies.append((document, resource, verifiers.get(name)))
             found += warnings.on_policy(resource, verifiers.get(name))
             if name and name not in verifiers and name not in invalid:
-                found.append(_missing_verifier(name, list(verifiers)))
+                found.append(_missing_verifier(name, list(islice(verifiers, _MAX_SUGGESTED))))
         else:
             found += warnings.on_verifier(resource)
         result.diagnostics.update(map(document.locate, found))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from jsonschema import Draft7Validator, ValidationError, validators
@@ -25,6 +26,8 @@ from kubeffect.manifests.json_schemas import (
 
 _RULES, _MAP_KEYS = "x-kubernetes-validations", "x-kubernetes-list-map-keys"
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
+# For one object. Each error is held in memory, at a few thousand bytes.
+MAX_ERRORS = 1000
 _MISTYPED = "has the wrong type: it must be"
 _TYPE_NAMES = {
     "object": "an object with fields",
@@ -66,7 +69,8 @@ def validate(data: Json, kind: KindSchema) -> Iterator[Diagnostic]:
     mistyped = tuple(
         each.field + step for each in invalid if each.message.startswith(_MISTYPED) for step in ".["
     )
-    yield from (d for d in unknown_fields(data, kind.schema) if not d.field.startswith(mistyped))
+    unknown = islice(unknown_fields(data, kind.schema), MAX_ERRORS)
+    yield from (each for each in unknown if not each.field.startswith(mistyped))
 
 
 def unknown_fields(value: object, schema: Json, path: str = "") -> Iterator[Diagnostic]:
@@ -100,7 +104,7 @@ def _filled(value: Any, schema: Json) -> Any:
 def _invalid(data: Json, schema: Json) -> Iterator[Diagnostic]:
     """One for each value. A list that is too long is refused for that alone."""
     found: dict[tuple[str | int, ...], tuple[Code, str]] = {}
-    errors = _Validator(schema).iter_errors(data)
+    errors = islice(_Validator(schema).iter_errors(data), MAX_ERRORS)
     for error in sorted(errors, key=lambda error: error.validator != "type"):
         steps = tuple(error.path)
         if error.validator == "required":

@@ -21,8 +21,8 @@ from kubeffect.text import NotText, decode
 
 MAX_FILE_BYTES = 4 * 2**20
 _MAX_PITFALLS = 100
-# Longer than any name that Kubernetes allows. A longer one would be copied into each path below it.
-_MAX_STEP_LENGTH = 400
+# Room for any name that Kubernetes allows. A path is copied for each value below it.
+_MAX_PATH_LENGTH = 500
 _FIRST_STEP = re.compile(r"\[([0-9]{1,9})\]\.?|([^.\[]+)\.?")
 
 M = TypeVar("M", bound=Model)
@@ -145,7 +145,8 @@ def field_path(steps: Iterable[str | int], path: str = "") -> str:
         if isinstance(step, int):
             path += f"[{step}]"
         else:
-            path += f"{'.' if path else ''}{step[:_MAX_STEP_LENGTH]}"
+            path += f"{'.' if path else ''}{step[:_MAX_PATH_LENGTH]}"
+        path = path[:_MAX_PATH_LENGTH]
     return path
 
 

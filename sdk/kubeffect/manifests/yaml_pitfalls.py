@@ -70,7 +70,7 @@ def _in_text(steps: Steps, node: Node) -> str | None:
 
 def _swallows_a_line(node: Node, comment: re.Pattern[str]) -> bool:
     text = node.source
-    if "\n" not in text or len(node.value) > _LONGEST_FIELD:
+    if "\n" not in text or len(node.value) > _LONGEST_FIELD or len(text) > 16 * _LONGEST_FIELD:
         return False
     if "\\n" in text and text.startswith('"'):
         return False  # A program wrote it, and wrapped it wherever it liked.

@@ -188,7 +188,7 @@ class _NodeComposer(Composer):
             )
 
     def _count_again(self, node: Node, depth: int, line: int) -> None:
-        self._count(node.value if isinstance(node.value, str) else "", depth, line)
+        self._count(node.source, depth, line)
         for key, child in node.children.items():
             self._characters += len(str(key))
             self._count_again(child, depth + 1, line)

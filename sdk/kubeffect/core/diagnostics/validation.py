@@ -1,6 +1,7 @@
 """What keeps a policy or a verifier from being Ready, as far as they themselves can show."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from kubeffect.api.base import Resource
 from kubeffect.api.policy import EffectPolicy
@@ -15,8 +16,10 @@ from kubeffect.core.verification.source_validation import source_errors
 from kubeffect.errors import InvalidCall
 
 PolicyOrVerifier = EffectPolicy | EffectVerifier
+_Holders = dict[tuple[str, str], dict[str, None]]
+"""For a namespace and a pattern of actions, the names of the policies that have it, in order."""
 
-
+_RIVALS_NAMED = 10
 _FIXED_ELSEWHERE = (
     Code.POLICY_TIE,
     Code.POLICY_UNREADABLE,
@@ -35,14 +38,19 @@ def validate(
     resources: Sequence[PolicyOrVerifier],
 ) -> list[tuple[PolicyOrVerifier, list[Diagnostic]]]:
     """Each resource with its errors, in the order given. Statuses are not consulted."""
-    policies = [r for r in resources if isinstance(r, EffectPolicy)]
+    holders: _Holders = {}
+    for policy in sorted((r for r in resources if isinstance(r, EffectPolicy)), key=_key):
+        for pattern in policy.spec.actions:
+            holders.setdefault((policy.metadata.namespace, pattern), {})[policy.metadata.name] = (
+                None
+            )
     verifiers = {_key(r): r for r in resources if isinstance(r, EffectVerifier)}
     broken = {key: verifier_errors(verifier) for key, verifier in verifiers.items()}
 
     def errors(resource: PolicyOrVerifier) -> list[Diagnostic]:
         if isinstance(resource, EffectVerifier):
             return broken[_key(resource)]
-        found = [*policy_errors(resource), *_ties(resource, policies)]
+        found = [*policy_errors(resource), *_ties(resource, holders)]
         if name := resource.spec.verifier:
             key = resource.metadata.namespace, name
             found += _unusable_verifier(resource, verifiers.get(key), broken.get(key, []))
@@ -82,12 +90,12 @@ def _key(resource: Resource) -> tuple[str, str]:
     return resource.metadata.namespace, resource.metadata.name
 
 
-def _ties(policy: EffectPolicy, policies: Sequence[EffectPolicy]) -> Iterator[Diagnostic]:
+def _ties(policy: EffectPolicy, holders: _Holders) -> Iterator[Diagnostic]:
     namespace, name = _key(policy)
-    others = [p for p in policies if p.metadata.namespace == namespace and p.metadata.name != name]
     # Two patterns match an action equally well only if they are the same pattern.
     for index, pattern in enumerate(policy.spec.actions):
-        if rivals := sorted(p.metadata.name for p in others if pattern in p.spec.actions):
+        others = (other for other in holders[namespace, pattern] if other != name)
+        if rivals := list(islice(others, _RIVALS_NAMED)):
             message = (
                 f"{pattern} is also in {' and '.join(rivals)}, so its calls are denied. "
                 "Remove it from all but one policy."
