@@ -1,8 +1,15 @@
 """`kubeffect seed`, against the real API server and operator."""
 
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
 import pytest
 
 import kubeffect
+from kubeffect.core.effects.keys import effect_name
+from kubeffect.services.seed import write
+from tests.docs.pages import read
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -73,6 +80,22 @@ def test_a_bad_row_is_named_before_any_row_is_written(shop, seed, key):
     assert shop.effect(key) is None
 
 
+def test_an_empty_file_is_no_error(seed):
+    done = seed("", header="")
+
+    assert done.exit_code == 0
+    assert "The file has no row" in done.stderr
+
+
+def test_the_examples_in_the_manual_are_seeded(shop, seed):
+    shop.policy("manual", actions=["shop.charge", "shop.receipt"])
+    section = read("docs/reference/formats.md").split("## Seed files")[1]
+    as_csv, as_json = (block.split("\n", 1)[1] for block in section.split("```")[1:4:2])
+
+    assert "3 created" in seed(as_csv, header="").stdout
+    assert seed(as_json, header="").stdout.endswith(": 1 unchanged.\n")
+
+
 def test_it_needs_the_verb_restore(shop, seed, key):
     done = seed(f"refund,{key}\n", role="executor")
 
@@ -112,7 +135,25 @@ def test_a_request_that_is_seeded_can_no_longer_start(shop, seed, refund, provid
     assert provider.writes == []
 
 
-def test_a_running_attempt_that_is_declined_does_not_free_a_seeded_key(seed, refund, provider, key):
+def test_a_call_that_is_about_to_commit_is_waited_for(shop, seed, refund, proxy, key):
+    seeding = []
+
+    def seed_meanwhile():
+        seeding.append(pool.submit(seed, f"refund,{key}\n", via=proxy))
+        eventually(lambda: sum(effect_name(key) in each.path for each in proxy.requests) > 1)
+
+    with ThreadPoolExecutor() as pool:
+        refund(before=seed_meanwhile)
+
+    assert "1 unchanged" in seeding[0].result().stdout
+    assert "attention" not in shop.status(key)
+
+
+def test_a_running_attempt_that_is_declined_does_not_free_a_seeded_key(
+    seed, refund, provider, key, monkeypatch
+):
+    monkeypatch.setattr(write, "WAIT_FOR_A_CALL", timedelta(milliseconds=100))
+
     def seed_then_decline():
         seed(f"refund,{key},re_1\n")
         decline()

@@ -75,7 +75,7 @@ def test_json_lines_give_a_result_as_a_value_and_may_leave_out_what_has_a_defaul
         (PLAIN.replace("outcome", "verdict"), "is a header with the columns outcome"),
         (PLAIN.replace("key", "Reason"), "line 1 has reason 2 times"),
         (PLAIN.replace('"', ""), "line 2 has more cells"),
-        (PLAIN.replace("absent", '"absent'), "line 3 is not CSV"),
+        (PLAIN.replace("absent", '"absent'), "line 3 is not valid CSV"),
         (PLAIN.replace("failed", "faild"), "line 3: the outcome 'faild'"),
         (PLAIN.replace("absent", " "), "line 3: the reason is missing"),
         (PLAIN.replace("absent", "x" * 1025), "line 3: the reason is longer"),
@@ -121,6 +121,20 @@ def test_a_file_beyond_the_limits_is_refused():
 def test_a_row_is_never_swallowed_or_passed_over(more, why):
     with pytest.raises(table.InvalidTable, match=why):
         read(PLAIN + more)
+
+
+def test_a_sheet_gives_a_result_or_a_permanent_refusal():
+    sheet = read(
+        "name,attempt,result,permanent,outcome\n"
+        'a,1,re_1,,committed\nb,1,"{""id"": 1}",no,committed\nc,1,,TRUE,failed\n',
+        reason="seen",
+    )
+
+    assert [row.given for row in sheet.rows] == [
+        ResolutionInput("COMMITTED", "seen", '"re_1"'),
+        ResolutionInput("COMMITTED", "seen", '{"id": 1}'),
+        ResolutionInput("FAILED", "seen", permanent=True),
+    ]
 
 
 def test_a_reason_may_take_several_lines():

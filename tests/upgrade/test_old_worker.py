@@ -132,6 +132,17 @@ def test_an_approved_request_runs_once(pair, shop, provider, key):
     assert provider.count(key) == 1
 
 
+def test_an_old_worker_does_not_run_a_seeded_key(old, shop, provider, key):
+    assert old(f"{key}-failed", how="refuse") == "NotExecuted"
+
+    rows = f"action,key,result\nrefund,{key},re_1\nrefund,{key}-failed,re_2\n"
+    shop.kubeffect("seed", "-f", "-", role="restorer", stdin=rows)
+
+    assert old(key) == "ArgumentsMismatch"
+    assert old(f"{key}-failed") in ("AmbiguousEffect", "ArgumentsMismatch")
+    assert provider.count(key) == provider.count(f"{key}-failed") == 0
+
+
 def test_a_run_is_resumed_without_a_second_payment(pair, shop, provider, key):
     first, second = pair
     assert first(key, run=key, how="raise") == "TimeoutError"

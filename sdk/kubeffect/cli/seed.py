@@ -55,7 +55,10 @@ def seed(ledger: LedgerContext, source: IO[bytes], dry_run: bool, keep_first: bo
     is written, and the same file can be run again.
     """
     seeds = _load(ledger, source, keep_first)
-    check_permission(ledger, seeds.rows[0])
+    if seeds.rows:
+        check_permission(ledger, seeds.rows[0])
+    else:
+        warn("The file has no row. If you expected some, check the command that wrote it.")
     counts: Counter[SeedOutcome] = Counter()
     try:
         results = write(ledger, seeds.rows, dry_run=dry_run)

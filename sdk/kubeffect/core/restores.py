@@ -25,6 +25,7 @@ from kubeffect.core.effects.transitions import (
     without_condition,
 )
 from kubeffect.core.policy import approvals
+from kubeffect.core.seeds import is_seeded
 
 
 class RestoreOutcome(Enum):
@@ -99,10 +100,15 @@ def _agrees(current: Effect, saved: Effect) -> bool:
     states = {current.status.state, saved.status.state}
     if states <= set(NOT_ACTED):
         return not _has_other_denial(saved, current)
+    if states == {State.COMMITTED} and is_seeded(current) and not is_seeded(saved):
+        return current.spec.action == saved.spec.action  # As if the import had come first.
     if current.spec.attempt.id != saved.spec.attempt.id:
         return False
     if states == {State.COMMITTED}:
-        return saved.status.result in (None, current.status.result)
+        return current.spec.action == saved.spec.action and saved.status.result in (
+            None,
+            current.status.result,
+        )
     return states <= {State.EXECUTING, State.AMBIGUOUS}
 
 

@@ -1,7 +1,7 @@
 """What the word that a call was made before kubeffect does to its key. It never frees one."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from kubeffect.api.base import Metadata
@@ -10,7 +10,9 @@ from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import ANY_ARGUMENTS
 from kubeffect.core.effects.keys import effect_name, idempotency_key
-from kubeffect.core.effects.transitions import contradict, in_conflict, known_state
+from kubeffect.core.effects.transitions import contradict, has_live_lease, in_conflict, known_state
+
+WAIT_FOR_A_CALL = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,18 @@ def decide_seed(
     entry = history.new_entry(current, Source.RESTORE, Reason.SEEDED, user, now)
     entry = entry.replace(message=why, result=seed.result, arguments_digest=ANY_ARGUMENTS)
     return SeedOutcome.CONFLICT, contradict(current, entry, why)
+
+
+def may_commit_soon(effect: Effect, now: datetime) -> bool:
+    """The seed may be of this very attempt, and then a Conflict would call a person for nothing."""
+    claims = history.entries_of(effect, effect.spec.attempt.number)
+    is_old = any(e.reason == Reason.CLAIMED and now >= e.at + WAIT_FOR_A_CALL for e in claims)
+    return has_live_lease(effect, now) and not is_old
+
+
+def is_seeded(effect: Effect) -> bool:
+    """Whether a seed made the record. No worker ever held its attempt."""
+    return effect.spec.attempt.arguments_digest == ANY_ARGUMENTS
 
 
 def _seeded(seed: Seed, namespace: str, user: str, now: datetime) -> Effect:

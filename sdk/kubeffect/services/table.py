@@ -12,11 +12,10 @@ from typing import IO, NamedTuple
 
 from kubeffect.core.effects.arguments import printable
 from kubeffect.errors import EffectError
-from kubeffect.text import NotText, decode
+from kubeffect.text import MAX_ROW_LENGTH, CsvRecord, NotCsv, NotText, csv_records, decode, lines
 
 MAX_BYTES = 32 * 2**20
 MAX_LINES = 2_000_000
-MAX_ROW_LENGTH = 2**20
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _MAX_DEPTH = 200
@@ -25,7 +24,6 @@ _NOT_TEXT = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): 'it is a workbook, and not text. Save it as "CSV UTF-8".',
     (b"\x1f\x8b",): "it is compressed. Unpack it with gunzip.",
 }
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _ROUNDED = re.compile(r"-?[0-9]([.,][0-9]+)?E\+[0-9]{2,3}")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(NAME|REF|VALUE|NUM|NULL|DIV/0|ERROR|SPILL)[?!]|#+)")
@@ -76,6 +74,7 @@ class Table:
 
     def __init__(self, source: IO[bytes], layout: Layout) -> None:
         self._text = _read_text(source)
+        self.is_empty = not self._text or self._text.isspace()
         self._layout = layout
         self._columns = {_plain(column): column for column in layout.columns}
         self.ignored: list[str] = []
@@ -83,6 +82,8 @@ class Table:
 
     def for_each(self, take: Callable[[TableRow], None]) -> None:
         """Gives it each row that is not blank. Its `ValueError`s are raised together."""
+        if self.is_empty:
+            return
         is_json = re.match(r"\s*(\[\s*)?\{", self._text)
         problems = []
         for row in self._json_rows() if is_json else self._csv_rows():
@@ -96,21 +97,14 @@ class Table:
         if problems:
             raise InvalidTable("\n  ".join(["some rows need mending.", *problems]))
 
-    def _lines(self) -> Iterator[str]:
-        """With their ends."""
-        for number, line in enumerate(_LINE.finditer(self._text), 1):
-            if line.end() - line.start() > MAX_ROW_LENGTH:
-                raise _too_long(number)
-            yield line[0]
-
     def _column(self, title: str) -> str | None:
         return self._columns.get(_plain(title))
 
     def _is_header(self, cells: list[str]) -> bool:
         return self._layout.is_header(set(filter(None, map(self._column, filter(None, cells)))))
 
-    def _find_header(self, lines: Iterator[str]) -> tuple[int, str, list[str]]:
-        for number, line in enumerate(islice(lines, _TITLE_LINES), 1):
+    def _find_header(self, source: Iterator[str]) -> tuple[int, str, list[str]]:
+        for number, line in enumerate(islice(source, _TITLE_LINES), 1):
             for delimiter in _DELIMITERS:
                 start = line[: csv.field_size_limit()]
                 cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
@@ -122,20 +116,20 @@ class Table:
         )
 
     def _csv_rows(self) -> Iterator[TableRow]:
-        lines = self._lines()
-        start, delimiter, header = self._find_header(lines)
+        source = lines(self._text)
+        start, delimiter, header = self._find_header(source)
         width = max(index for index, title in enumerate(header) if title.strip()) + 1
         columns = [self._column(title) for title in header]
         _refuse_repeats([column for column in columns if column], start)
         self.ignored = [t.strip() for t in header if t.strip() and not self._column(t)]
-        for line, cells, further_lines in _records(lines, start + 1, delimiter):
+        for line, cells, own_lines in _records(source, delimiter, start + 1):
             if any(map(str.strip, cells[width:])):
                 raise InvalidTable(
                     f"line {line} has more cells than the header. Put quotes around text that "
                     f"holds {delimiter!r}."
                 )
             # Two stray quotes, such as ditto marks, make one cell of all that lies between them.
-            for number, text in enumerate(further_lines, line + 1):
+            for number, text in enumerate(own_lines[1:], line + 1):
                 inner = [cell.strip(' "\r\n') for cell in text.split(delimiter, width)]
                 if len(inner) > 1 and self._layout.is_row(_named(columns, inner)):
                     raise InvalidTable(
@@ -143,7 +137,7 @@ class Table:
                         "row of its own. Remove the stray quote, or put that cell's text on one "
                         "line."
                     )
-            if cells == header or not any(map(str.strip, cells)):
+            if cells == header:
                 continue
             if self._is_header(cells):
                 raise InvalidTable(
@@ -152,9 +146,14 @@ class Table:
             yield TableRow(line, _named(columns, cells), is_json=False)
 
     def _json_rows(self) -> Iterator[TableRow]:
-        for line, content in enumerate(self._lines(), 1):
-            if not content.strip():
+        for line, content in enumerate(lines(self._text), 1):
+            if content.isspace():
                 continue
+            if len(content) > MAX_ROW_LENGTH:
+                raise InvalidTable(
+                    f"line {line} has more than {MAX_ROW_LENGTH:,} characters. Write one JSON "
+                    "object on each line."
+                )
             try:
                 row = json.loads(
                     content, object_pairs_hook=partial(_object, line), parse_float=_Number
@@ -204,47 +203,20 @@ def _read_text(source: IO[bytes]) -> str:
         if data.startswith(starts):
             raise InvalidTable(why)
     try:
-        text = decode(data).lstrip("\ufeff")  # A program that kept the mark may have added its own.
+        # A program that kept the mark may have added its own, and joined files have one each.
+        text = decode(data).lstrip("\ufeff").replace("\n\ufeff", "\n")
     except NotText as error:
         raise InvalidTable(str(error)) from None
-    if not text or text.isspace():
-        raise InvalidTable("it is empty.")
     if text.count("\n") + text.count("\r") - text.count("\r\n") > MAX_LINES:
         raise InvalidTable(f"it has more than {MAX_LINES:,} lines. Split it.")
     return text
 
 
-def _records(
-    lines: Iterator[str], line: int, delimiter: str
-) -> Iterator[tuple[int, list[str], list[str]]]:
-    """Each record's first line number, its cells, and the text of its other lines."""
-    taken: list[str] = []
-    length = 0
-
-    def feed() -> Iterator[str]:
-        nonlocal length
-        for text in lines:
-            taken.append(text)
-            length += len(text)
-            if length > MAX_ROW_LENGTH:
-                raise _too_long(line)
-            yield text
-
+def _records(source: Iterator[str], delimiter: str, line: int) -> Iterator[CsvRecord]:
     try:
-        for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True, strict=True):
-            if any(cells):
-                yield line, cells, taken[1:]
-            line, length = line + len(taken), 0
-            taken.clear()
-    except csv.Error as error:
-        raise InvalidTable(f"line {line} is not CSV ({error}). Check its quotes.") from None
-
-
-def _too_long(line: int) -> InvalidTable:
-    return InvalidTable(
-        f"the row on line {line} has more than {MAX_ROW_LENGTH:,} characters. "
-        "Write each row on a line of its own."
-    )
+        yield from csv_records(source, delimiter, line)
+    except NotCsv as error:
+        raise InvalidTable(f"{error}. Check its quotes.") from None
 
 
 def _plain(title: str) -> str:

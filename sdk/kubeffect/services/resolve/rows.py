@@ -72,7 +72,10 @@ def read(source: IO[bytes], namespace: str, reason: str | None = None, only: boo
         if len(rows) > MAX_ROWS:
             raise InvalidTable(f"it has more than {MAX_ROWS:,} rows with an outcome. Split it.")
 
-    Table(source, LAYOUT).for_each(take)
+    table = Table(source, LAYOUT)
+    if table.is_empty:
+        raise InvalidTable("it is empty.")
+    table.for_each(take)
     if not rows:
         raise InvalidTable("no row has an outcome. Fill in committed, failed or unknown.")
     if only and (stray := next((r for r in rows.values() if r.namespace != namespace), None)):

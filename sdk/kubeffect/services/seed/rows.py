@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import IO, NamedTuple
 
+from pydantic_core import from_json
+
 from kubeffect.api.effect import ACTION_PATTERN, MAX_RESULT_BYTES, State
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.effects.key_text import stray
 from kubeffect.core.effects.keys import check_action, effect_name
-from kubeffect.core.effects.resolutions import is_storable_json
 from kubeffect.core.policy.evaluation import Denial, governing
 from kubeffect.core.policy.key_shapes import key_shape
 from kubeffect.core.seeds import Seed
@@ -87,8 +88,6 @@ def read(
             raise InvalidTable(f"it has more than {MAX_ROWS:,} keys. Split it.")
 
     table.for_each(take)
-    if not rows:
-        raise InvalidTable("it has a header, and no row.")
     seeds.rows, seeds.ignored = list(rows.values()), table.ignored
     return seeds
 
@@ -140,12 +139,21 @@ def _allowing(policy: EffectPolicy | Denial, key: str, namespace: str) -> Effect
 
 def _result(row: TableRow) -> str | None:
     result = row.result()
-    if result is not None and not is_storable_json(result):
+    if result is not None and not _can_replay(result):
         raise ValueError(
             f"the result must be plain text or JSON, of at most {MAX_RESULT_BYTES:,} bytes. "
             'What starts with {, [ or " is read as JSON.'
         )
     return result
+
+
+def _can_replay(result: str) -> bool:
+    """By the parser that a caller will use, which is stricter than Python's own."""
+    try:
+        from_json(result, allow_inf_nan=False)
+    except ValueError:
+        return False
+    return len(result.encode()) <= MAX_RESULT_BYTES
 
 
 def _merged(first: Row, again: Row, *, keep_first: bool) -> Row:
