@@ -18,7 +18,7 @@ test-slow: .venv/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
 
 test-shop: .venv/installed ## Follow the adoption guide under traffic
-	$(BIN)/pytest tests/shop
+	$(BIN)/pytest tests/shop --numprocesses 2 --dist loadfile
 
 test-conformance: .venv/installed ## Run the MCP conformance suite through the gateway
 	$(BIN)/pytest tests/conformance

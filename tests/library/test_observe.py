@@ -17,7 +17,7 @@ from kubeffect import (
 )
 from kubeffect.store.kubernetes.errors import ApiError
 from tests.library.shop import Shop, new_key, raises, written
-from tests.support.proxy import DROP_REPLY
+from tests.support.proxy import DROP_REPLY, DROP_REQUEST
 from tests.support.waiting import eventually
 
 
@@ -237,6 +237,18 @@ def test_with_the_ledger_away_a_call_runs_and_is_logged_for_seeding(any_shop, ca
     result = {"result": reply} if store_result else {}
     assert unrecorded(caplog) == [{"action": shop.action, "key": shop.key, **result}]
     assert (shop.sent, shop.status) == (1, {})
+
+
+def test_only_the_first_call_of_an_outage_waits_it_out(shop, caplog):
+    go_away(shop)
+    shop.proxy.before = lambda request: shop.go_on.wait() and DROP_REQUEST
+    shop.refund()
+    shop.ledger._context.timeout = 3600  # A call that waited for it would end this test.
+    shop.refund()
+    assert len(unrecorded(caplog)) == shop.sent == 2
+
+    shop.proxy.before = lambda request: None
+    eventually(lambda: shop.refund() and shop.status)
 
 
 def test_an_unrecorded_call_that_raised_is_named_but_not_as_done(shop, caplog):

@@ -1,5 +1,6 @@
 """The one claim protocol. Every way in, sync or async, makes its claims here."""
 
+import math
 import secrets
 import socket
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,7 @@ from functools import cached_property, partial
 
 from kubeffect.api.effect import AttemptSpec, Effect, State
 from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
+from kubeffect.concurrency import ticks
 from kubeffect.core import claims, observing
 from kubeffect.core.claims import Claim, Subject
 from kubeffect.core.effects import reports
@@ -31,6 +33,9 @@ ClaimResult = Permit | Replay | Refusal
 
 # Bounded, or an outage would leave a task behind for every call that it refused.
 _RELEASE_SECONDS = 120
+# An outage must not stall a service that only observes. So once a call has waited one out, those
+# of the next minute give up sooner. They still try, to see at once if the policy now enforces.
+_HURRIED_SECONDS, _HURRIED_TIMEOUT = 60, 0.5
 
 
 def claim(
@@ -42,16 +47,29 @@ def claim(
     trace_id: str | None = None,
 ) -> ClaimResult:
     """One try at a key. It blocks."""
+    is_hurried = ticks() < context.hurry_until and _observing_policy(context, intent) is not None
+    if is_hurried:
+        deadline = Deadline(min(context.timeout, _HURRIED_TIMEOUT))
     request = _ClaimRequest(context, intent, deadline, has_waited, trace_id)
     try:
         with context.explained(intent.key):
-            return request.run()
+            result = request.run()
     except LedgerUnavailable as error:
         if policy := request.observing_policy:
+            if not is_hurried:
+                context.hurry_until = ticks() + _HURRIED_SECONDS
             return request.unrecorded(policy, error.args[0])
         if request.key_may_have_acted:
             error.agent_outcome = "not_sure_if_saved"
         return Refusal(error)
+    context.hurry_until = -math.inf
+    return result
+
+
+def _observing_policy(context: LedgerContext, intent: Intent) -> EffectPolicySpec | None:
+    """With the ledger away, the last mode that was read decides."""
+    policy = context.policies.governing(intent.action)
+    return policy.spec if isinstance(policy, EffectPolicy) and policy.spec.observes else None
 
 
 def too_late(subject: Subject) -> LedgerUnavailable:
@@ -106,9 +124,8 @@ class _ClaimRequest:
 
     @cached_property
     def observing_policy(self) -> EffectPolicySpec | None:
-        """With the ledger away, the last mode that was read decides."""
-        policy = self.context.policies.governing(self.intent.action)
-        return policy.spec if isinstance(policy, EffectPolicy) and policy.spec.observes else None
+        """Asked once, so that a claim is never both released and run."""
+        return _observing_policy(self.context, self.intent)
 
     def unrecorded(self, policy: EffectPolicySpec, cause: str) -> Unrecorded:
         return Unrecorded(

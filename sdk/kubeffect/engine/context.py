@@ -40,6 +40,8 @@ class LedgerContext:
         )
         self.after_executor: Callable[[Subject, Callable[[], None]], None] | None = None
         """Where `kubeffect.testing` loses a reply, or abandons the claim as a dead worker would."""
+        self.hurry_until = -math.inf
+        """Until when, by `ticks`, calls under `mode: Observe` wait only briefly for the store."""
         self.chosen_namespace = chosen = namespace or os.environ.get(NAMESPACE_VARIABLE) or None
         if chosen and not is_namespace(chosen):
             message = f"{chosen!r:.80} is not a namespace. See `kubectl get namespaces`."
