@@ -50,9 +50,10 @@ def decorator(
         if isinstance(function, classmethod | staticmethod):
             return cast(Protected[P, R], type(function)(protect(function.__func__)))
         executor = Executor(action, function, **options)
-        executor.require_parameters(template.arguments, f"The key template {key!r}")
+        executor.parameters.require(template.arguments, f"The key template {key!r}")
         for option, other in executor.templates.items():
-            executor.require_parameters(other.arguments, f"{option}=")
+            executor.parameters.require(other.arguments, f"{option}=")
+        executor.selection.warn_of_receiver_in(template)
         if not executor.is_async:
             executor.require_no_async_hook()
 
@@ -64,9 +65,11 @@ def decorator(
 
         def key_for(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
             # `shop.refund.effect(...)` is not bound, so `self` is there only if it was passed.
-            if executor.is_method and not (args and _has_method(args[0], protected)):
+            if executor.parameters.is_method and not (args and _has_method(args[0], protected)):
                 args = (None, *args)
-            named = executor.name_arguments(args, kwargs, template.arguments, complete=False)
+            named = executor.parameters.name_arguments(
+                args, kwargs, template.arguments, complete=False
+            )
             return template.fill(named)
 
         async def aeffect(*args: Any, **kwargs: Any) -> EffectRecord | None:

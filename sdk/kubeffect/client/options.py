@@ -1,13 +1,13 @@
 """The options of a protected call, and their checks."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from kubeffect.api.verifier import Strength
-from kubeffect.client.hooks import Hook, check_hook
+from kubeffect.client.hooks import Hook, check_hook, is_async
 from kubeffect.client.results import Convert
 from kubeffect.core.effects.idempotency import KeyFormat
 from kubeffect.errors import InvalidCall
@@ -19,7 +19,10 @@ class Options(TypedDict, total=False):
     wait: float | timedelta
     """How long to wait for another caller's live attempt, in seconds. Default: not at all."""
     ignore: Collection[str]
-    """Parameters that are no part of the call's identity, such as a client or a session."""
+    """What is no part of the call's identity: a parameter such as a client, or a path into one,
+    such as `event.attempts`."""
+    arguments: Mapping[str, Callable[[Any], object]]
+    """By parameter, a function from the argument to the data that counts. `self` may have one."""
     encode: Convert
     """From the result to JSON data. Default: by the annotated return type."""
     decode: Convert
@@ -47,6 +50,30 @@ class Options(TypedDict, total=False):
 def require_known(options: Mapping[str, object], kind: type) -> None:
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def ignored_paths(options: Options) -> frozenset[str]:
+    given = options.get("ignore", ())
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for path in paths:
+        if not isinstance(path, str) or "" in path.split("."):
+            raise invalid(
+                f"ignore= takes names and paths, such as 'event.attempts', and not {path!r:.80}."
+            )
+    return frozenset(paths)
+
+
+def argument_functions(options: Options) -> dict[str, Callable[[Any], object]]:
+    given = options.get("arguments", {})
+    if not isinstance(given, Mapping) or not all(
+        isinstance(name, str) and callable(function) and not is_async(function)
+        for name, function in given.items()
+    ):
+        raise invalid(
+            "arguments= maps a parameter's name to a plain function of that argument, as in "
+            "arguments={'charge': lambda charge: {'amount': charge.amount}}."
+        )
+    return dict(given)
 
 
 def seconds(duration: float | timedelta) -> float:

@@ -18,52 +18,202 @@ from pydantic import BaseModel
 
 from kubeffect.api.base import Json
 from kubeffect.api.times import format_time
+from kubeffect.core.effects.declarations import UNDECLARED, Declaration, fields_of
+from kubeffect.core.effects.secrets import Secret, is_secret
+from kubeffect.core.effects.stand_ins import MAX_ITEMS, StandIn, TooLong, stand_in
 
 MAX_DEPTH = 32
+MAX_DIGITS = 10_000
+MAX_REPEATED_BYTES = 64 * 2**20
+"""What shared references may add, when each is written out in full."""
 MAX_STORED_BYTES = 8 * 1024
 SCALARS = frozenset({type(None), bool, int, float, str, Decimal})
 SEQUENCES, SETS = (list, tuple), (set, frozenset)
+LEAVES = (str, int, float, Decimal, bytes, bytearray)
+_BYTES_PER_VALUE = 64
+_WORTH_REMEMBERING = 8 * _BYTES_PER_VALUE
+_TOO_MANY_DIGITS = 10**MAX_DIGITS
 _MAX_EXACT_INTEGER = 2**53
 _WORDS = {None: "null", True: "true", False: "false"}
+
+Tree = dict[str, "Tree"]
+"""Dotted paths, by their steps."""
+NO_PATHS: Tree = {}
+FieldNames = frozenset[tuple[type, str]]
 
 
 class Unusable(ValueError):
     """A value has no stable form. The text names its type, never the value."""
 
+    path: tuple[str, ...] | None = None
+    """The fields that lead to it, if declared names alone do."""
 
-def plain(value: object, depth: int = 0) -> Any:
+
+class IsSecret(Unusable):
+    pass
+
+
+def plain(value: object) -> Any:
     """The same data in JSON's types, but that a number may be a `Decimal`."""
-    if type(value) in SCALARS:
-        return value
-    if type(value) is not dict and type(value) is not list:
-        if isinstance(value, Enum):
-            value = value.value
-        if value is None or isinstance(value, str | int | float | Decimal):
+    return Walk().visit(value)
+
+
+class Walk:
+    """Copies values as plain data, at a cost that is linear in the memory that they take."""
+
+    def __init__(self, *, takes_secrets: bool = False, without: FieldNames = frozenset()) -> None:
+        self.takes_secrets = takes_secrets
+        self.without = without
+        self.size = 0
+        """Roughly, in bytes, of all that it has copied."""
+        self._repeated = 0
+        self._seen: dict[tuple[int, ...], tuple[Any, int, object]] = {}
+
+    def visit(
+        self,
+        value: Any,
+        depth: int = 0,
+        ignored: Tree = NO_PATHS,
+        declaration: Declaration = UNDECLARED,
+    ) -> Any:
+        kind, before = type(value), self.size
+        self.size += _BYTES_PER_VALUE
+        if kind in SCALARS and value.__sizeof__() < _WORTH_REMEMBERING:
             return value
-        if isinstance(value, UUID | date | time):
-            return as_text(value)
-        if isinstance(value, bytes | bytearray):
-            return {"$bytes": value.hex()}
-    require_depth(depth)
-    if isinstance(value, SEQUENCES):
-        return [plain(item, depth + 1) for item in value]
-    if isinstance(value, SETS):
-        return sorted((plain(item, depth + 1) for item in value), key=canonical)
-    members = members_of(value)
-    if members is None:
-        raise Unusable(f"it holds a {type(value).__qualname__}, which has no stable form")
-    named = {as_text(name): plain(member, depth + 1) for name, member in members.items()}
-    if len(named) == len(members):
-        return named
-    # A mapping that counts each value of a repeated key has no one value to show for it.
-    if (every := all_values(members)) is members:
-        raise Unusable("two of its keys have the same text")
-    return plain(every, depth)
+        place = id(value), depth, id(ignored), id(declaration)
+        if place in self._seen:
+            data, size, _ = self._seen[place]
+            self.size += size
+            self._repeated += size
+            self.require_few_repeats()
+            return data
+        if kind is dict or kind is list or not is_secret(value):
+            data = self.convert(value, depth, ignored, declaration)
+        elif self.takes_secrets:
+            require_depth(depth)
+            data = Secret(self.visit(value.get_secret_value(), depth + 1))
+        else:
+            raise _about_itself(IsSecret("it holds a secret"))
+        if issubclass(kind, LEAVES):
+            self.size += value.__sizeof__()
+        if (size := self.size - before) >= _WORTH_REMEMBERING:
+            self._seen[place] = data, size, (value, ignored)  # Held, so that no id is used again.
+        return data
+
+    def require_few_repeats(self) -> None:
+        if self._repeated > MAX_REPEATED_BYTES:
+            raise Unusable(
+                "it refers to the same objects so often that it would grow by more than "
+                f"{MAX_REPEATED_BYTES // _BYTES_PER_VALUE:,} values or "
+                f"{MAX_REPEATED_BYTES // 2**20} MiB when written out"
+            )
+
+    def convert(self, value: Any, depth: int, ignored: Tree, declaration: Declaration) -> Any:
+        if type(value) is not dict and type(value) is not list:
+            if isinstance(value, Enum):
+                return self.visit(value.value, depth)
+            if is_leaf(value):
+                return _leaf(value)
+        if isinstance(value, SEQUENCES + SETS):
+            return self.items(value, depth, ignored, declaration)
+        if (members := members_of(value)) is None:
+            other = stand_in_for(value)
+            return self.visit(other.data, depth, respelled(ignored, other))
+        kind: type = type(value)
+        declared = {} if members is value else fields_of(kind)
+        named, dropped = self.members(kind, members, depth, ignored, declared)
+        if len(named) + dropped == len(members):
+            return named
+        # A mapping that counts each value of a repeated key has no one value to show for it.
+        if (every := all_values(members)) is members:
+            raise Unusable("two of its keys have the same text")
+        return self.visit(every, depth, ignored)
+
+    def items(self, value: Any, depth: int, ignored: Tree, declaration: Declaration) -> Any:
+        """A path goes on into each item, but for a named tuple's."""
+        require_depth(depth)
+        if ignored and hasattr(value, "_fields"):
+            return self.visit(value._asdict(), depth, ignored, declaration)
+        try:
+            data = [self.visit(item, depth + 1, ignored, declaration) for item in value]
+        except Unusable as error:
+            error.path = error.path or None  # No path names one item.
+            raise
+        return sorted(data, key=canonical) if isinstance(value, SETS) else data
+
+    def members(
+        self,
+        kind: type,
+        members: Mapping[Any, object],
+        depth: int,
+        ignored: Tree,
+        declared: Mapping[str, Declaration],
+        otherwise: Declaration = UNDECLARED,
+    ) -> tuple[Json, int]:
+        """Those that count, and how many names do not."""
+        require_depth(depth)
+        named, dropped = {}, set()
+        for key, member in members.items():
+            name = self.visit(as_text(key))
+            inner = ignored.get(name, NO_PATHS)
+            if (name in ignored and not inner) or (declared and (kind, name) in self.without):
+                dropped.add(name)
+                continue
+            try:
+                named[name] = self.visit(member, depth + 1, inner, declared.get(name, otherwise))
+            except Unusable as error:
+                # A mapping's keys are data, and may be secret.
+                is_known = error.path is not None and name in declared
+                error.path = (name, *(error.path or ())) if is_known else None
+                raise
+        return named, len(dropped)
+
+
+def is_leaf(value: object) -> bool:
+    # Not `isinstance`, which a lazy proxy answers for the value that it will have.
+    return issubclass(type(value), LEAVES) or isinstance(value, UUID | date | time | None)
+
+
+def _leaf(value: object) -> Any:
+    if isinstance(value, bytes | bytearray):
+        return {"$bytes": value.hex()}
+    if isinstance(value, int):
+        _require_few_digits(value)
+    return as_text(value) if isinstance(value, UUID | date | time) else value
+
+
+def _require_few_digits(number: int) -> None:
+    """To write an integer out takes quadratic time."""
+    if not -_TOO_MANY_DIGITS < number < _TOO_MANY_DIGITS:
+        raise Unusable(f"it holds an integer of more than {MAX_DIGITS:,} digits")
 
 
 def require_depth(depth: int) -> None:
     if depth >= MAX_DEPTH:
         raise Unusable(f"it nests more than {MAX_DEPTH} deep, or contains itself")
+
+
+def stand_in_for(value: object) -> StandIn:
+    refusal = Unusable(f"it holds a {type(value).__qualname__}, which has no stable form")
+    try:
+        found = stand_in(value)
+    except (TooLong, OverflowError):
+        raise Unusable(f"it holds more than {MAX_ITEMS:,} items or 64 MiB in one array") from None
+    except Exception as error:
+        raise _about_itself(refusal) from error
+    if found is None:
+        raise _about_itself(refusal)
+    return found
+
+
+def _about_itself(error: Unusable) -> Unusable:
+    error.path = ()
+    return error
+
+
+def respelled(ignored: Tree, other: StandIn) -> Tree:
+    spelled = {other.spell(name): inner for name, inner in ignored.items()}
+    return ignored if spelled.keys() == ignored.keys() else spelled
 
 
 def all_values(mapping: Mapping[Any, object]) -> Mapping[Any, object]:
@@ -93,16 +243,35 @@ def members_of(value: object) -> Mapping[Any, object] | None:
         return dict(iter(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if (fields := getattr(type(value), "__attrs_attrs__", None)) is not None:
+        return attributes_of(value) | {
+            each.name: getattr(value, each.name, None) for each in fields
+        }
     return None
 
 
-def as_text(value: object) -> str:
+def attributes_of(value: object) -> Json:
+    """All that an instance holds in Python, but for what it has cached."""
+    state: Any = object.__getstate__(value)
+    parts = state if isinstance(state, tuple) else (state,)
+    return {
+        name: attribute
+        for part in parts
+        for name, attribute in (part or {}).items()
+        if name != "_attrs_cached_hash"
+        and "cached" not in type(getattr(type(value), name, None)).__name__
+    }
+
+
+def as_text(value: Any) -> str:
     """The one spelling of a value that identifies something."""
     if type(value) is str:
         return value
     if isinstance(value, Enum):
         value = value.value
-    if isinstance(value, str):
+    if is_secret(value):
+        raise IsSecret("it is a secret")
+    if issubclass(type(value), str):
         return str.__str__(value)
     if isinstance(value, UUID):
         return str(value)
@@ -110,8 +279,12 @@ def as_text(value: object) -> str:
         return format_time(value.astimezone(UTC))
     if isinstance(value, date | time):
         return value.isoformat()
-    if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        return _positional(Decimal(value))
+    if issubclass(type(value), int | Decimal) and not isinstance(value, bool):
+        return _positional(Decimal(_leaf(value)))
+    if not is_leaf(value) and not isinstance(value, SEQUENCES + SETS) and not members_of(value):
+        data = stand_in_for(value).data
+        if not isinstance(data, dict | list | set):
+            return as_text(data)
     raise Unusable(f"a {type(value).__qualname__} does not identify anything exactly")
 
 
@@ -132,6 +305,8 @@ def canonical(data: Any) -> str:
         return "[" + ",".join(map(canonical, data)) + "]"
     if data is None or isinstance(data, bool):
         return _WORDS[data]
+    if type(data) is Secret:
+        return canonical(data.value)
     if type(data) is int and 0 < abs(data) <= _MAX_EXACT_INTEGER:  # As below, but quicker.
         significant = (text := str(data)).rstrip("0")
         return f"{significant}e{len(text) - len(significant)}"
@@ -161,6 +336,17 @@ def digest_of_members(texts: Mapping[str, str]) -> str:
     return "sha256:" + hashlib.sha256(_object(texts).encode()).hexdigest()
 
 
+def tree_of(paths: Iterable[str]) -> Tree:
+    """A path takes in any that goes on from it."""
+    tree: Tree = {}
+    for path in sorted(paths, key=len, reverse=True):
+        branch = tree
+        for name in path.split("."):
+            branch = branch.setdefault(name, {})
+        branch.clear()
+    return tree
+
+
 def select(arguments: Json, paths: Iterable[str]) -> Json:
     """The named parts of plain arguments, such as `order.id`. A missing one is left out."""
     wanted: dict[str, list[str]] = {}
@@ -188,11 +374,14 @@ def storable(data: Json) -> Json:
 def _storable(data: Any) -> Any:
     if isinstance(data, dict):
         # A merge patch drops null members.
-        return {_storable(name): _storable(v) for name, v in data.items() if v is not None}
+        members = ((name, _storable(member)) for name, member in data.items())
+        return {printable(name): member for name, member in members if member is not None}
     if isinstance(data, list):
         return [_storable(item) for item in data]
     if isinstance(data, str):
         return printable(data)
+    if isinstance(data, Secret):
+        return None
     if data is None or isinstance(data, bool):
         return data
     number = _decimal(data)

@@ -4,20 +4,29 @@ What this adds is digested, so it is a stored format. docs/reference/protocol.md
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
 from typing import Any
 
 from kubeffect.core.effects.arguments import (
-    SCALARS,
+    LEAVES,
+    NO_PATHS,
     SEQUENCES,
     SETS,
+    FieldNames,
+    Tree,
+    Unusable,
+    Walk,
     all_values,
-    as_text,
+    attributes_of,
     canonical,
+    is_leaf,
     members_of,
-    plain,
-    require_depth,
+    respelled,
+    stand_in_for,
 )
 from kubeffect.core.effects.declarations import (
+    FIXED,
     NO_DEFAULT,
     UNDECLARED,
     Declaration,
@@ -47,44 +56,69 @@ class Fields(dict[str, Any]):
         try:
             default = declaration.default_value()
             return default is not NO_DEFAULT and (
-                canonical(full(default, declaration)) == canonical(self[name])
+                canonical(FullWalk().visit(default, 0, NO_PATHS, declaration))
+                == canonical(self[name])
             )
         except Exception:  # It has no stable form, or its class takes arguments.
             return False
 
 
-def full(value: object, declaration: Declaration = UNDECLARED, depth: int = 0) -> Any:
-    """For a value that `plain` accepts. It shares nothing with the value that can be altered."""
-    kind = type(value)
-    if kind in SCALARS:
-        return value
-    data: Any
-    if isinstance(value, SEQUENCES + SETS):
-        require_depth(depth)
-        data = [full(item, declaration, depth + 1) for item in value]
-        if isinstance(value, SETS):
-            data.sort(key=canonical)
-    elif isinstance(value, Mapping):
-        require_depth(depth)
-        members = all_values(value).items()
-        data = {as_text(name): full(member, declaration, depth + 1) for name, member in members}
-    elif (fields := members_of(value)) is not None:
-        require_depth(depth)
-        return _record(kind, fields, declaration, depth)
-    else:
-        data = plain(value, depth)
-    if kind is dict or kind is list or is_standard(kind):
+class FullWalk(Walk):
+    """For values that `plain` accepts. A copy shares nothing with them that can be altered."""
+
+    def __init__(
+        self,
+        *,
+        takes_secrets: bool = False,
+        without: FieldNames = frozenset(),
+        takes_attributes: bool = True,
+    ) -> None:
+        super().__init__(takes_secrets=takes_secrets, without=without)
+        self.takes_attributes = takes_attributes
+        self.found_attributes = False
+        self._attributes = Walk()
+
+    def convert(self, value: Any, depth: int, ignored: Tree, declaration: Declaration) -> Any:
+        kind: type = type(value)
+        if isinstance(value, SEQUENCES + SETS):
+            data = self.items(value, depth, ignored, declaration)
+        elif isinstance(value, Mapping):
+            data, _ = self.members(kind, all_values(value), depth, ignored, {}, declaration)
+        elif (fields := members_of(value)) is not None:
+            record = Fields(fields_of(kind), kind, declaration)
+            record |= self.members(kind, fields, depth, ignored, record.declared)[0]
+            if declaration.counts_class(kind):
+                record[CLASS] = kind.__name__
+            return record
+        elif is_leaf(value) or isinstance(value, Enum):
+            data = self._leaf(value, depth)
+        else:
+            return self._other(value, depth, ignored, declaration)
+        if kind is dict or kind is list or is_standard(kind):
+            return data
+        is_named_tuple = isinstance(value, tuple) and hasattr(kind, "_fields")
+        if declaration.counts_class(kind) if is_named_tuple else declaration.is_union:
+            return {CLASS: kind.__name__, "$value": data}
         return data
-    is_named_tuple = isinstance(value, tuple) and hasattr(kind, "_fields")
-    if declaration.counts_class(kind) if is_named_tuple else declaration.is_union:
-        return {CLASS: kind.__name__, "$value": data}
-    return data
 
+    def _leaf(self, value: object, depth: int) -> Any:
+        data = Walk(takes_secrets=self.takes_secrets).visit(value, depth)
+        is_subclass = isinstance(value, LEAVES) and not is_standard(type(value))
+        if not (self.takes_attributes and is_subclass) or isinstance(value, Enum):
+            return data
+        # Such as the currency on a subclass of `Decimal`, but not the document that a text is in.
+        attributes = {}
+        for name, attribute in attributes_of(value).items():
+            with suppress(Unusable):
+                attributes[name] = self._attributes.visit(attribute)
+        self._attributes.require_few_repeats()
+        self.found_attributes |= bool(attributes)
+        return {"$attributes": attributes, "$value": data} if attributes else data
 
-def _record(kind: type, members: Mapping[str, object], place: Declaration, depth: int) -> Fields:
-    record = Fields(fields_of(kind), kind, place)
-    for name, member in members.items():
-        record[as_text(name)] = full(member, record.declared.get(name, UNDECLARED), depth + 1)
-    if place.counts_class(kind):
-        record[CLASS] = kind.__name__
-    return record
+    def _other(self, value: object, depth: int, ignored: Tree, declaration: Declaration) -> Any:
+        other = stand_in_for(value)
+        inner = FIXED if other.fixes_classes else declaration
+        data = self.visit(other.data, depth, respelled(ignored, other), inner)
+        if other.class_name and declaration.counts_name(other.class_name):
+            return {CLASS: other.class_name, "$value": data}
+        return data

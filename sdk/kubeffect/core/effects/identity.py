@@ -6,13 +6,20 @@ at its default, and what remains must have the stored digest.
 """
 
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import MAX_ARGUMENT_PATH_LENGTH, MAX_ARGUMENT_PATHS, FullArguments
-from kubeffect.core.effects.arguments import SCALARS, canonical, digest, digest_of_members
+from kubeffect.core.effects.arguments import (
+    SCALARS,
+    Tree,
+    canonical,
+    digest,
+    digest_of_members,
+    tree_of,
+)
 from kubeffect.core.effects.declarations import UNDECLARED, fields_of
 from kubeffect.core.effects.full_values import CLASS, Fields
 
@@ -24,8 +31,6 @@ ANY_ARGUMENTS = "any"
 
 # Each denial in a history repeats the paths.
 _MAX_TOTAL_LENGTH = 2048
-
-Tree = dict[str, "Tree"]
 
 
 class Recorded(Protocol):
@@ -46,6 +51,10 @@ class Identity:
     full_arguments: FullArguments | None = None
     values: Fields | None = None
     """Only the caller has these. They are never stored."""
+    earlier: Callable[[], Iterable["Identity"]] = field(default=tuple, compare=False)
+    """What earlier releases of the function may have made of this very call."""
+    is_guess: bool = False
+    """Fields were left out on trial. So a stored path that it lacks is not known to be gone."""
 
     @classmethod
     def of(cls, recorded: Recorded) -> "Identity":
@@ -70,6 +79,10 @@ def identify(given: Json, values: Fields) -> Identity:
 def is_same_call(call: Identity, recorded: Recorded) -> bool:
     if ANY_ARGUMENTS in (call.digest, recorded.arguments_digest):
         return recorded.arguments_digest is not None
+    return _agrees(call, recorded) or any(_agrees(each, recorded) for each in call.earlier())
+
+
+def _agrees(call: Identity, recorded: Recorded) -> bool:
     ours, theirs = call.full_arguments, recorded.full_arguments
     if ours and theirs and ours.digest == theirs.digest:
         return True
@@ -78,7 +91,8 @@ def is_same_call(call: Identity, recorded: Recorded) -> bool:
     has_same_digest = call.digest == recorded.arguments_digest
     if theirs is None or call.values is None:
         return has_same_digest
-    values, stored = call.values, _tree(theirs.paths)
+    has_same_digest &= not call.is_guess
+    values, stored = call.values, tree_of(theirs.paths)
     if not stored.keys() <= values.keys():
         return has_same_digest
     if lacking := [name for name in stored if not _has_paths(values[name], stored[name])]:
@@ -118,15 +132,6 @@ def _fits(paths: Iterable[str]) -> bool:
         and max(lengths, default=0) <= MAX_ARGUMENT_PATH_LENGTH
         and sum(lengths) <= _MAX_TOTAL_LENGTH
     )
-
-
-def _tree(paths: Iterable[str]) -> Tree:
-    tree: Tree = {}
-    for path in paths:
-        branch = tree
-        for name in path.split("."):
-            branch = branch.setdefault(name, {})
-    return tree
 
 
 def _has_paths(value: object, stored: Tree) -> bool:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 from kubeffect.api.effect import ACTION_PATTERN, MAX_ACTION_LENGTH, MAX_KEY_LENGTH
 from kubeffect.core.effects.arguments import Unusable, as_text
+from kubeffect.core.effects.secrets import is_secret
+from kubeffect.core.effects.stand_ins import is_lazy_text
 from kubeffect.errors import InvalidCall
 
 _ACTION = re.compile(ACTION_PATTERN)
@@ -114,7 +116,11 @@ class KeyTemplate:
         value: object = arguments
         try:
             for step in path:
+                if is_secret(value):
+                    break
                 value = value[step] if isinstance(value, Mapping) else getattr(value, step)
+            if is_lazy_text(value):
+                raise Unusable("it is lazy text, which may read otherwise in another language")
             text = "" if value is None else as_text(value)
         except (KeyError, AttributeError):
             problem = "is not among the call's arguments"
