@@ -2,7 +2,9 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -258,3 +260,18 @@ def test_a_pod_left_running_by_a_killed_node_fails_and_is_not_run_again(rig):
     assert rig.state(name, "terminated")["reason"] == "ContainerStatusUnknown"
     assert rig.status(name)["phase"] == "Failed"
     assert not is_running(pid)
+
+
+def test_a_program_that_is_kept_under_tmp_runs_with_its_files(rig):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        program = Path(folder, "check")
+        program.write_text('#!/bin/sh\n{ cat "$1"; echo "$PATHS"; } >"$OUTPUT"')
+        program.chmod(0o755)
+        Path(folder, "data").write_text("found ")
+        container = {
+            "command": [str(program), f"{folder}/data"],
+            "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+        }
+        paths = {"name": "PATHS", "value": f"{folder}:/usr/lib"}
+        body = pod("", env=[paths], container=container, volumes=[{"name": "tmp", "emptyDir": {}}])
+        assert rig.run(body)["message"] == f"found {folder}:/usr/lib\n"

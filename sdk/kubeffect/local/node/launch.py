@@ -14,6 +14,7 @@ from kubeffect.local import kubeconfig
 from kubeffect.local.node.sources import CannotStartContainer, PodSources, unsupported
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_TMP = "/tmp"
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 # The operator gives a verifier's pod none of these.
 _UNSUPPORTED = {"initContainers", "activeDeadlineSeconds", "envFrom", "workingDir", "subPath"}
@@ -70,7 +71,7 @@ def launch_of(
     places = {container["terminationMessagePath"]: message, **mounts}
     env = {
         "HOME": str(scratch),
-        "TMPDIR": str(places.get("/tmp", scratch)),
+        "TMPDIR": str(places.get(_TMP, scratch)),
         **{name: _relocate(value, places) for name, value in variables.items()},
     }
     env["PATH"] = os.pathsep.join([str(_console_scripts()), env.get("PATH", _SYSTEM_PATH)])
@@ -92,8 +93,16 @@ def _relocate(text: str, places: Mapping[str, Path]) -> str:
     """With no mounts, a path into a volume has to name where that volume really is."""
     for mount in sorted(places, key=len, reverse=True):
         if text == mount or text.startswith(f"{mount}/"):
-            return f"{places[mount]}{text.removeprefix(mount)}"
+            stays = mount == _TMP and _exists_in_tmp(text)
+            return text if stays else f"{places[mount]}{text.removeprefix(mount)}"
     return text
+
+
+def _exists_in_tmp(text: str) -> bool:
+    """The pod's /tmp starts empty, so what this machine has there stands for the image's files."""
+    top = text.removeprefix(_TMP).lstrip("/").partition("/")[0]
+    # It may be a list of paths, as in PATH.
+    return any(name and os.path.lexists(f"{_TMP}/{name}") for name in (top, top.partition(":")[0]))
 
 
 def _console_scripts() -> Path:
