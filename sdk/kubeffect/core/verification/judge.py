@@ -5,9 +5,10 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from pydantic import JsonValue
+from typing_extensions import TypeVar
 
 from kubeffect.api.base import Json
 from kubeffect.api.observation import (
@@ -23,7 +24,7 @@ from kubeffect.core.cel.program import CelError
 from kubeffect.core.verification.expressions import expression, expressions_of
 from kubeffect.core.verification.resemblance import ENOUGH_LOOKALIKES, HookResemblance, Resemblance
 
-R = TypeVar("R")
+R = TypeVar("R", default=Any)
 
 Watch = Callable[[str, Any], None]
 """Told of each `record` as it comes up, and then of each criterion's name and answer."""
