@@ -6,7 +6,6 @@ import re
 import pytest
 
 import kubeffect
-from kubeffect.store.kubernetes.store import KubernetesStore
 from tests.cli.test_suggestions import Terminal
 
 
@@ -33,10 +32,12 @@ def test_every_kind_of_refusal_names_the_same_cluster_and_the_cluster_holds_no_p
         suggested(ledger.run("job", profile="Demo").__enter__),
     ]
 
-    user = KubernetesStore(space.admin).user()
-    filled_in = {"<COMMITTED or FAILED>": "COMMITTED", "<your user name>": user}
+    filled_in = {"<--committed or --failed>": "--committed --dry-run"}
     for command in commands:
-        assert terminal.paste(re.sub("<.*?>", lambda blank: filled_in.get(blank[0], "x"), command))
+        done = terminal.run(
+            re.sub("<.*?>", lambda blank: filled_in.get(blank[0], "x"), command), elsewhere=True
+        )
+        assert (done.returncode, bool(done.stdout + done.stderr)) == (0, True), done.stderr
     stored = space.kubectl("get", "effects,effectruns,events", "-o", "yaml").stdout
     assert "my config" not in stored
 

@@ -139,7 +139,7 @@ def test_a_doubt_suggests_a_reconcile_only_where_a_verifier_would_answer(space):
     space.policy()
     with pytest.raises(TimeoutError):
         space.ledger().call("pay.refund", refund, key="a")
-    assert '"resolution"' in suggested()
+    assert suggested().startswith("kubeffect resolve a-")
     space.policy(verification={"verifier": "refunds"})
     assert "kubeffect.io/reconcile" in suggested()
 

@@ -1,14 +1,15 @@
 """The commands that messages tell people to run next."""
 
-import json
-import shlex
-
 from kubeffect.api.effect import RECONCILE_ANNOTATION, Effect
 from kubeffect.core.effects.transitions import in_conflict
 
 
 def _subject(effect: Effect) -> str:
-    return f"effect {effect.metadata.name} -n {effect.metadata.namespace}"
+    return f"{effect.metadata.name} -n {effect.metadata.namespace}"
+
+
+def _attempt(effect: Effect) -> str:
+    return f"{_subject(effect)} --attempt {effect.spec.attempt.number}"
 
 
 def inspect(namespace: str, name: str) -> str:
@@ -16,22 +17,16 @@ def inspect(namespace: str, name: str) -> str:
 
 
 def reconcile(effect: Effect) -> str:
-    return f'kubectl annotate {_subject(effect)} {RECONCILE_ANNOTATION}="$(date +%s)" --overwrite'
+    request = f'{RECONCILE_ANNOTATION}="$(date +%s)"'
+    return f"kubectl annotate effect {_subject(effect)} {request} --overwrite"
 
 
 def approve(effect: Effect) -> str:
-    meta, number = effect.metadata, effect.spec.attempt.number
-    return f"kubeffect approve {meta.name} -n {meta.namespace} --attempt {number}"
+    return f"kubeffect approve {_attempt(effect)}"
 
 
 def resolve(effect: Effect) -> str:
-    resolution = {
-        "attempt": effect.spec.attempt.number,
-        "outcome": "<COMMITTED or FAILED>",
-        "by": "<your user name>",
-        "reason": "<how you know>",
-    }
-    if in_conflict(effect):
-        resolution["seen"] = len(effect.status.history)
-    patch = json.dumps({"spec": {"resolution": resolution}}, separators=(",", ":"))
-    return f"kubectl patch {_subject(effect)} --type merge -p {shlex.quote(patch)}"
+    """A shell runs nothing of it until both blanks are filled in."""
+    seen = f" --seen {len(effect.status.history)}" if in_conflict(effect) else ""
+    blanks = "<--committed or --failed> --reason <how you know>"
+    return f"kubeffect resolve {_attempt(effect)}{seen} {blanks}"
