@@ -7,14 +7,17 @@ from typing import Any, Unpack
 import click
 
 from kubeffect.api.run import Profile, StopKind, TransactionOutcome
+from kubeffect.api.times import format_duration
 from kubeffect.cli import child
 from kubeffect.cli.options import duration, namespace_option, stacked, target_options
 from kubeffect.cli.output import warn
 from kubeffect.cli.report import print_summary, run_dir_option
 from kubeffect.cli.typed_keys import require_key
 from kubeffect.client.run import Run, RunOptions
+from kubeffect.concurrency import poll
 from kubeffect.core.runs.outcomes import StopReason
 from kubeffect.core.runs.writes import PROFILE_MISMATCH
+from kubeffect.engine import processes
 from kubeffect.engine.context import LedgerContext
 from kubeffect.engine.runs.membership import RUN_VARIABLE
 from kubeffect.errors import LedgerUnavailable, RunRefused, SetupError
@@ -118,7 +121,8 @@ def _hold(
         try:
             with held:
                 variables |= held.environment()
-                if stop := _execute(command, variables, directory, _report(ledger, key), stops):
+                stop = _execute(command, variables, directory, _report(ledger, key), stops)
+                if stop := stop or _await_background(variables[RUN_VARIABLE], held, stops):
                     held._stop(*stop)
             found = _report(ledger, key)
         except RunRefused as error:
@@ -162,6 +166,33 @@ def _execute(
     if ending.interrupted_by or -ending.status in STOP_SIGNALS:
         return StopKind.CANCEL, StopReason.CANCELED
     return StopKind.ERROR, "command_failed"
+
+
+def _await_background(
+    token: str, held: Run, stops: list[signal.Signals]
+) -> tuple[StopKind, str] | None:
+    """What the command left running may yet take a step, which the report must not miss."""
+
+    def is_quiet() -> bool:
+        # Twice, since a process shows no environment while it is starting another program.
+        found = (pid for _ in range(2) for pid in processes.started_with(RUN_VARIABLE, token))
+        return not any(map(_is_in_our_session, found))
+
+    if is_quiet():
+        return None
+    limit = format_duration(held._confirm_within)
+    warn(f"The command has left processes running. Waiting up to {limit} for their steps.")
+    if not poll(lambda: stops or is_quiet(), held._confirm_within.total_seconds()):
+        warn("They are still running. A later step of theirs is refused, and changes the outcome.")
+    return (StopKind.CANCEL, StopReason.CANCELED) if stops else None
+
+
+def _is_in_our_session(pid: int) -> bool:
+    """A daemon, such as an ssh agent, has a session of its own, and would never end."""
+    try:
+        return os.getsid(pid) == os.getsid(0)
+    except ProcessLookupError:
+        return True  # It has just ended, and may have started another.
 
 
 def _report(ledger: LedgerContext, key: str) -> RunReport:

@@ -8,7 +8,7 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -154,12 +154,16 @@ def _is_over_with_its_group(command: Process) -> bool:
 
 def _has_descendants(attempt: AttemptSpec) -> bool:
     """One that left the command's process group, as `timeout` does, still has its environment."""
-    mark = f"{ATTEMPT_ID_VARIABLE}={attempt.id}".encode()
+    return any(started_with(ATTEMPT_ID_VARIABLE, attempt.id))
+
+
+def started_with(variable: str, value: str) -> Iterator[int]:
+    """The living processes of this user that have that in their environment."""
+    mark = f"{variable}={value}".encode()
     for entry in _PROC.glob("[0-9]*"):
         with suppress(OSError):
             if mark in (entry / "environ").read_bytes().split(b"\0"):
-                return True
-    return False
+                yield int(entry.name)
 
 
 def _exists(pid: int) -> bool:
