@@ -71,7 +71,7 @@ def run(settings: Settings) -> None:
     if settings.health_address:
         for namespace in settings.namespaces:
             metrics.admit(namespace)
-        gauges = GaugeCollector(manager.store, settings, policies.indexes, policies.paused)
+        gauges = GaugeCollector(manager.store, settings, policies.indexes, policies.reviewed)
         Lane(manager.queue, "count", gauges.count).add(None)
         REGISTRY.register(gauges)
         health.serve(settings.health_address, manager.probes)

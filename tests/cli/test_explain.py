@@ -91,3 +91,25 @@ def test_bad_input_is_explained(folder, arguments, stdin, said):
     done = explain(*arguments, "-f", "-", stdin=stdin)
     assert done.exit_code in (1, 2)
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("context", "decision"),
+    [
+        ((), "Allow"),
+        (("agent=bot",), "RequireApproval"),
+        (('{"agent": 7}', "a=b"), "RequireApproval"),
+    ],
+)
+def test_rules_see_the_context_that_is_given(context, decision):
+    (policy,) = blocks(section(PAGE, "Use the caller's context"), "yaml")
+    flags = ["--args", '{"amount": 5000}', *(f"--call-context={each}" for each in context)]
+    done = explain("payments.credit", *flags, "-f", "-", "-o", "json", stdin=policy)
+    assert json.loads(done.stdout)["decision"] == decision
+
+
+def test_under_observe_it_says_what_enforce_would_do_and_that_the_call_runs(folder):
+    (folder.parent / "observing.yaml").write_text(f"{POLICY}  mode: Observe\n")
+    code, found = facts(2_000_000, "-f", "observing.yaml")
+    assert (code, found["decision"], found["mode"]) == (3, "Deny", "Observe")
+    assert "runs anyway" in found["note"]

@@ -95,7 +95,7 @@ def test_filters_choose_by_what_is_known(shop, flags, keys):
 def test_list_asks_the_cache_and_for_no_settled_effect_without_a_conflict(shop, proxy):
     view(shop, "list", "--kubeconfig", proxy.kubeconfig(shop.kubeconfig("viewer")))
 
-    unsettled, conflicts = (request.path for request in proxy.requests)
+    unsettled, conflicts = (each.path for each in proxy.requests if "/effects" in each.path)
     assert "status.state%21%3DCOMMITTED%2Cstatus.state%21%3DFAILED&resourceVersion=0" in unsettled
     assert "status.attention%3DConflict&resourceVersion=0" in conflicts
 

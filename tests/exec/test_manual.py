@@ -28,6 +28,7 @@ def test_the_commands_of_the_page_run_once_each(space):
     printed = shell(script, space.directory, space.environment("executor") | path)
 
     assert printed.count("Sending invoice 1042") == 1
+    assert "Charging with the key charge-1042\n" in printed
     assert space.status("refund:1042")["state"] == "COMMITTED"
 
 

@@ -35,6 +35,7 @@ DEMANDING = policy(verification={"verifier": "pay", "minStrength": "IndependentS
             {"a.yaml": DEMANDING + verifier(strength="PersistedState")},
         ),
         ("NothingToCheck", {"a.yaml": verifier()}),
+        ("policy_not_enforced", {"a.yaml": policy(verifier="pay", mode="Observe") + verifier()}),
         ("NothingToCheck", {}),
         ("UnknownKind", {"a.yaml": GOOD + policy("b").replace("Policy", "Polcy")}),
         ("UnreadableFile", {"a.yaml": GOOD, "b.yaml": policy("b") + "x: ["}),
@@ -59,3 +60,13 @@ def test_a_patch_of_another_kind_does_not_matter():
     write(overlay("patches: [{target: {kind: Deployment}, patch: '[]'}]"))
 
     assert run("certify", ".", "--profile", "Regulated").exit_code == 0
+
+
+def test_lint_only_notes_a_policy_that_observes_and_knows_the_context():
+    def linted(when):
+        text = policy(mode="Observe", rules=[{"when": when, "decision": "Allow"}])
+        result = run("lint", "--strict", "-", stdin=text)
+        return sorted(said(result)), result.exit_code
+
+    assert linted("has(context.agent)") == (["note NotEnforced"], 0)
+    assert linted("has(contxt.agent)") == (["error InvalidExpression", "note NotEnforced"], 1)

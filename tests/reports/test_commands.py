@@ -216,3 +216,32 @@ def test_the_page_names_every_flag_and_field():
     for page, names in {"cli": flags, "formats": RunReport.model_fields}.items():
         text = read(f"docs/reference/{page}.md")
         assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_a_step_that_was_left_in_the_background_is_in_the_report(cli, provider):
+    # It starts only once the script has ended.
+    late = '(while kill -0 $$ 2>/dev/null; do sleep 0.05; done; "$@") &'
+    command = ("sh", "-c", late, "sh", *cli.steps("a"))
+
+    assert cli.ends("run", "job", "--profile", "Demo", "--", *command)[0] == 0
+    assert [step["standing"] for step in cli.report()["effect_journal"]] == ["committed"]
+    assert [write["payment"] for write in provider.writes] == ["a"]
+
+
+def test_a_run_stricter_than_demo_takes_no_step_that_is_only_observed(cli, space, provider):
+    space.verifier(provider)
+    space.policy(mode="Observe", verification={"verifier": "refunds"})
+
+    assert cli.ends("run", "job", "--", *cli.steps("a")) == (2, "HALTED")
+    assert (cli.report()["reason"], provider.writes) == ("policy_not_enforced", [])
+
+
+def test_a_run_whose_step_was_refused_for_good_is_not_safe_to_retry(cli):
+    step = ("exec", "--action=pay", "--key=a", "--permanent-exit-codes=9", "--", "sh", "-c")
+    command = (sys.executable, "-m", "kubeffect", *step, "exit 9")
+
+    assert cli.ends("run", "job", "--profile", "Demo", "--", *command)[0] == 1
+    report = cli.report()
+    assert (report["safe_to_retry"], report["agent_outcome"]) == (False, "needs_review")
+    assert "refused for good" in report["next_steps"][0]["text"]
+    assert "resume" not in str(report["next_steps"])

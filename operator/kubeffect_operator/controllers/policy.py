@@ -13,12 +13,11 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.diagnostics import readiness, validation
 from kubeffect.core.diagnostics.validation import PolicyOrVerifier
 from kubeffect.core.effects.attention import DOUBTS
-from kubeffect.core.policy.evaluation import governing, pause_of
+from kubeffect.core.policy.evaluation import governing
 from kubeffect.store.kubernetes.collection import Collection
 from kubeffect.store.protocol import Event
 from kubeffect_operator.attention import SELECTOR, AttentionIndex
 from kubeffect_operator.manager import Manager
-from kubeffect_operator.telemetry.gauges import PausedPolicy
 from kubeffect_operator.telemetry.logs import about, log
 from kubeffect_operator.workqueue import Lane
 
@@ -35,7 +34,7 @@ class PolicyController:
         self._store, self._recorder, settings = manager.store, manager.recorder, manager.settings
         self._namespaces = Lane(manager.queue, "policy", self._reconcile)
         self._rests_until: dict[str, float] = {}
-        self.paused: dict[str, list[PausedPolicy]] = {}
+        self.reviewed: dict[str, list[EffectPolicy]] = {}
         self.indexes = [
             AttentionIndex(self._store.client, scope, settings.watch_timeout, self._review_soon)
             for scope in settings.scopes
@@ -65,11 +64,10 @@ class PolicyController:
         """Whether the namespace has anything to review."""
         policies = self._store.policy_source.policies(namespace)
         # As stored. A new count is written below, and that write brings another review.
-        pauses = {policy.metadata.name: pause_of(policy) for policy in policies}
-        if paused := [(namespace, name, pause.reason) for name, pause in pauses.items() if pause]:
-            self.paused[namespace] = paused
+        if policies:
+            self.reviewed[namespace] = policies
         else:
-            self.paused.pop(namespace, None)
+            self.reviewed.pop(namespace, None)
         resources: list[PolicyOrVerifier] = [
             *self._store.policy_source.verifiers(namespace),
             *policies,

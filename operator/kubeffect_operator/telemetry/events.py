@@ -16,6 +16,7 @@ from kubeffect.core.effects.transitions import (
     SETTLED,
 )
 from kubeffect.core.messages import commands
+from kubeffect.core.policy import retries
 from kubeffect.store.errors import StoreError
 from kubeffect.store.kubernetes import events
 from kubeffect.store.kubernetes.store import KubernetesStore
@@ -33,9 +34,7 @@ def _events(effect: Effect) -> Iterator[Event]:
     answer = status.last_handled_reconcile
     for index, entry in enumerate(status.history):
         if entry.source is Source.RESOLUTION and entry.reason != Reason.CONTRADICTED:
-            outcome = State.AMBIGUOUS if entry.reason == Reason.CANNOT_TELL else entry.state
-            message = f"{entry.by} resolved attempt {entry.attempt} as {outcome}."
-            yield Event("Resolved", message, entry.at, False, str(index))
+            yield Event("Resolved", _resolved(effect, entry), entry.at, False, str(index))
         elif (
             entry.reason in (Reason.RAISED, Reason.LEASE_LAPSED) and entry.state is State.AMBIGUOUS
         ):
@@ -52,6 +51,7 @@ def _events(effect: Effect) -> Iterator[Event]:
             yield Event("ApprovalDenied", message, entry.at, False, str(index))
         elif entry.state is not before and _settles_unasked(entry, answer):
             message = f"Evidence settled attempt {entry.attempt} as {entry.state}."
+            message += _no_retry(effect, entry)
             yield Event("Settled", message, entry.at, False, str(index))
         before = entry.state
     for condition in status.conditions or ():
@@ -62,6 +62,19 @@ def _events(effect: Effect) -> Iterator[Event]:
         is_open = answer.verdict is Verdict.INDETERMINATE
         reason = answer.verdict.capitalize()
         yield Event(reason, _public(effect, answer), answer.at, is_open, answer.at.isoformat())
+
+
+def _resolved(effect: Effect, entry: Entry) -> str:
+    if entry.reason == Reason.RESULT_CORRECTED:
+        return f"{entry.by} set the result of attempt {entry.attempt}."
+    outcome = State.AMBIGUOUS if entry.reason == Reason.CANNOT_TELL else entry.state
+    return f"{entry.by} resolved attempt {entry.attempt} as {outcome}.{_no_retry(effect, entry)}"
+
+
+def _no_retry(effect: Effect, entry: Entry) -> str:
+    """FAILED alone reads as leave to call again."""
+    is_present = entry.state is State.FAILED and entry.attempt == effect.spec.attempt.number
+    return f" {block.sentence}" if is_present and (block := retries.block_of(effect)) else ""
 
 
 def _public(effect: Effect, answer: Answer) -> str:

@@ -9,6 +9,8 @@ from itertools import chain
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from kubeffect.api.policy import EffectPolicy
+from kubeffect.core.diagnostics.readiness import pause_in_force
 from kubeffect.store.errors import StoreError
 from kubeffect.store.kubernetes.store import KubernetesStore
 from kubeffect_operator.attention import AttentionIndex, AttentionItem
@@ -53,18 +55,28 @@ def counted(paused: Iterable[PausedPolicy]) -> Counter[tuple[str, str, str]]:
     return Counter((*names.labels(ns, name), reason) for ns, name, reason in sorted(paused))
 
 
+def observing(policies: Iterable[EffectPolicy]) -> Counter[tuple[str, str]]:
+    """Zero for one that enforces. Those that observe are the first to keep their names."""
+    names, counts = _Names(), Counter[tuple[str, str]]()
+    found = ((not p.spec.observes, p.metadata.namespace, p.metadata.name) for p in policies)
+    for enforces, namespace, name in sorted(found):
+        counts[names.labels(namespace, name)] += not enforces
+    return counts
+
+
 @dataclass(eq=False)
 class GaugeCollector(Collector):
     store: KubernetesStore
     settings: Settings
     indexes: list[AttentionIndex]
-    paused: dict[str, list[PausedPolicy]]
+    policies: dict[str, list[EffectPolicy]]
     """By namespace. Another thread writes it."""
     _stored: int | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield from self._attention()
-        yield self._paused()
+        policies = list(chain(*self.policies.copy().values()))
+        yield from (_paused(policies), _observing(policies))
         if (stored := self._stored) is not None:
             yield GaugeMetricFamily("kubeffect_effects_stored", "Effects in any state.", stored)
         yield GaugeMetricFamily(
@@ -90,16 +102,6 @@ class GaugeCollector(Collector):
             age.add_metric(labels, max((now - times[0]).total_seconds(), 0))
         yield from (count, age)
 
-    def _paused(self) -> GaugeMetricFamily:
-        gauge = GaugeMetricFamily(
-            "kubeffect_policies_paused",
-            "Policies that refuse new attempts.",
-            labels=("namespace", "policy", "reason"),
-        )
-        for labels, number in counted(chain(*self.paused.copy().values())).items():
-            gauge.add_metric(labels, number)
-        return gauge
-
     def count(self, _: None) -> float:
         """Counts the stored Effects, and returns the seconds until that is due again."""
         try:
@@ -109,3 +111,27 @@ class GaugeCollector(Collector):
             self._stored = None
             log.warning("Counting Effects: %s", cause(error))
         return self.settings.poll_seconds
+
+
+def _paused(policies: list[EffectPolicy]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(
+        "kubeffect_policies_paused",
+        "Policies that refuse new attempts.",
+        labels=("namespace", "policy", "reason"),
+    )
+    pauses = ((policy.metadata, pause_in_force(policy)) for policy in policies)
+    paused = ((meta.namespace, meta.name, pause.reason) for meta, pause in pauses if pause)
+    for labels, number in counted(paused).items():
+        gauge.add_metric(labels, number)
+    return gauge
+
+
+def _observing(policies: list[EffectPolicy]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(
+        "kubeffect_policies_observing",
+        "Policies under mode: Observe, which protect nothing.",
+        labels=("namespace", "policy"),
+    )
+    for labels, number in observing(policies).items():
+        gauge.add_metric(labels, number)
+    return gauge

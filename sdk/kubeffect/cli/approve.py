@@ -10,7 +10,7 @@ from kubeffect.api.times import format_duration, format_time
 from kubeffect.cli.lookup import complete_effect, find_effect
 from kubeffect.cli.options import ledger_options, stacked
 from kubeffect.core.messages.display import visible
-from kubeffect.core.policy import approvals
+from kubeffect.core.policy import approvals, retries
 from kubeffect.core.policy.evaluation import Denial, pause_of
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import approve as service
@@ -96,6 +96,7 @@ def _describe(effect: Effect, terms: Approvals, now: datetime) -> str:
         "Attempt": [str(attempt.number)],
         "Requested by": [attempt.by],
         "Arguments": arguments or ["none are recorded: the policy's `record` names those to show"],
+        "Caller says": [attempt.context] if attempt.context else [],
         "Approvals": [f"{len(counting)} of {approvals.required(effect, terms)}", *given],
     }
     return "\n".join(
@@ -110,6 +111,8 @@ def _what_is_next(effect: Effect, policy: EffectPolicy | Denial, now: datetime) 
         return f"It is now {effect.status.state}."
     if isinstance(policy, Denial):
         return f"It cannot run yet. {visible(policy.message)}"
+    if block := retries.block_of(effect):
+        return f"It cannot run. {block.sentence}"
     terms = policy.spec.approval_terms
     lifetime = f"Your approval lasts {format_duration(terms.expires_after)}."
     missing = approvals.required(effect, terms) - len(approvals.live(effect, terms, now))

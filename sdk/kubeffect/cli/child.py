@@ -51,6 +51,10 @@ class ExitStatus:
     def succeeded(self) -> bool:
         return self.status == 0 and self.interrupted_by is None
 
+    @property
+    def shell_code(self) -> int:
+        return self.status if self.status >= 0 else 128 - self.status
+
     def __str__(self) -> str:
         if self.status < 0:
             return f"was killed by {_signal_name(-self.status)}"

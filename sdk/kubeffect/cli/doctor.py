@@ -5,7 +5,7 @@ from kubeffect.cli.options import ledger_options
 from kubeffect.cli.output import for_this_cluster, output_option, print_data, program, styled
 from kubeffect.engine.context import LedgerContext
 
-_COLOURS = {"ok": "green", "problem": "red", "not checked": "yellow"}
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red", "not checked": "yellow"}
 
 
 @click.command()
@@ -14,8 +14,8 @@ _COLOURS = {"ok": "green", "problem": "red", "not checked": "yellow"}
 def doctor(ledger: LedgerContext, everywhere: bool, output: str | None) -> None:
     """Check that kubeffect works in a namespace, and give the fix for each problem.
 
-    It stores nothing. It exits 1 if there is a problem. What your role may not look at is "not
-    checked", which is no problem.
+    It stores nothing. It exits 1 if there is a problem. A policy that only observes is a
+    "warning", and what your role may not look at is "not checked". Neither is a problem.
     """
     found = []
     rows = run_checks(

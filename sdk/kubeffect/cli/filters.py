@@ -80,7 +80,7 @@ def filter_options(command: Command) -> Command:
     @click.option(
         "--awaiting-retry",
         is_flag=True,
-        help="Doubts that were settled as FAILED, and have not run since.",
+        help="Doubts that were settled as FAILED, and that a retry would now run.",
     )
     @click.option("--all", "everything", is_flag=True, help="Also those that need no attention.")
     @functools.wraps(command)

@@ -46,7 +46,7 @@ def lint(paths: tuple[str, ...], namespace: str, strict: bool) -> None:
     help="The profile that every action must meet.",
 )
 def certify(paths: tuple[str, ...], namespace: str, profile: str) -> None:
-    """Check that every action has a verifier that is strong enough.
+    """Check that every action is enforced, and has a verifier that is strong enough.
 
     A PATH is a file, a folder, or - for standard input. Exits with 2 on a failure.
     """

@@ -20,8 +20,10 @@ from kubeffect.cli.output import (
 )
 from kubeffect.core.effects import adoption
 from kubeffect.core.effects.transitions import known_state
+from kubeffect.core.policy import retries
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
+from kubeffect.services.policy import SpecReader, spec_reader
 from kubeffect.services.query import EffectFilter, attention_of, since
 from kubeffect.services.resolve import sheet
 
@@ -47,26 +49,28 @@ def list_(
         raise click.UsageError("--summary goes with -o json or -o yaml, and not with --watch.")
     if watch and output == "csv":
         raise click.UsageError("-o csv does not go with --watch. Leave one out.")
-    effects, now = query.search(ledger, chosen), ledger.now()
+    effects = query.search(ledger, chosen)
     if not effects:
         _say_that_none_match(chosen, chosen.namespace(ledger))
     hidden = [] if output == "wide" else ["ATTEMPT", "HOST", "NAME", "ARGUMENTS"]
     if not (chosen.would_replay or chosen.would_refuse):
         hidden += ["WOULD-REPLAY", "WOULD-REFUSE"]
+    if not (watch or any(map(_note, effects))):
+        hidden += ["NOTE"]
     table = TablePrinter(hidden if chosen.everywhere else ["NAMESPACE", *hidden])
     if summary:
-        _summarise(effects, now, table, output)
+        _summarise(ledger, effects, table, output)
     elif watch:
-        _print_each(effects, now, table, output)
+        _print_each(ledger, effects, table, output)
         for effect in query.changes(ledger, chosen, effects):
-            _print_each([effect], ledger.now(), table, output)
+            _print_each(ledger, [effect], table, output)
     elif output == "csv":
         # As bytes, so that the file is UTF-8 whatever the terminal's encoding.
-        click.echo("\n".join(sheet.lines(effects, now)).encode())
+        click.echo("\n".join(sheet.lines(effects, ledger.now())).encode())
     elif output in OBJECT_FORMATS:
         print_effects(effects, output)
     else:
-        _print_each(effects, now, table, output)
+        _print_each(ledger, effects, table, output)
 
 
 def _say_that_none_match(chosen: EffectFilter, namespace: str | None) -> None:
@@ -80,17 +84,27 @@ def _say_that_none_match(chosen: EffectFilter, namespace: str | None) -> None:
 
 
 def _print_each(
-    effects: list[Effect], now: datetime, table: TablePrinter, output: str | None
+    ledger: LedgerContext, effects: list[Effect], table: TablePrinter, output: str | None
 ) -> None:
     if output in OBJECT_FORMATS:
         for effect in effects:
             click.echo("---\n" if output == "yaml" else "", nl=False)
             print_effect(effect, output)
     else:
-        table.print(_row(effect, now) for effect in effects)
+        now, spec_of = ledger.now(), spec_reader(ledger)
+        table.print(_row(effect, _attention(effect, spec_of, now), now) for effect in effects)
 
 
-def _row(effect: Effect, now: datetime) -> dict[str, str]:
+def _attention(effect: Effect, spec_of: SpecReader, now: datetime) -> str | None:
+    return query.APPROVED if query.is_approved(effect, spec_of, now) else attention_of(effect, now)
+
+
+def _note(effect: Effect) -> str | None:
+    """What the state alone would hide."""
+    return "Seeded" if adoption.is_seeded(effect) else retries.block_of(effect)
+
+
+def _row(effect: Effect, attention: str | None, now: datetime) -> dict[str, str]:
     attempt, arguments = effect.spec.attempt, effect.spec.attempt.arguments
     reasons = sorted(adoption.would_refuse(effect).items())
     return {
@@ -98,8 +112,9 @@ def _row(effect: Effect, now: datetime) -> dict[str, str]:
         "KEY": effect.spec.key,
         "ACTION": effect.spec.action,
         "STATE": known_state(effect, now),
-        "ATTENTION": attention_of(effect, now) or _NONE,
+        "ATTENTION": attention or _NONE,
         "AGE": age(now - since(effect, now)),
+        "NOTE": _note(effect) or _NONE,
         "WOULD-REPLAY": str(adoption.would_replay(effect)),
         "WOULD-REFUSE": ",".join(f"{reason}={count}" for reason, count in reasons) or "0",
         "ATTEMPT": str(attempt.number),
@@ -110,12 +125,14 @@ def _row(effect: Effect, now: datetime) -> dict[str, str]:
 
 
 def _summarise(
-    effects: list[Effect], now: datetime, table: TablePrinter, output: str | None
+    ledger: LedgerContext, effects: list[Effect], table: TablePrinter, output: str | None
 ) -> None:
     """`effects` are oldest first."""
     groups: dict[tuple[str, str, str], list[datetime]] = {}
+    now, spec_of = ledger.now(), spec_reader(ledger)
     for effect in effects:
-        reason = attention_of(effect, now) or known_state(effect, now)
+        reason = retries.block_of(effect) or _attention(effect, spec_of, now)
+        reason = reason or known_state(effect, now)
         labels = (effect.metadata.namespace, effect.spec.action, reason)
         groups.setdefault(labels, []).append(since(effect, now))
     data, rows = [], []

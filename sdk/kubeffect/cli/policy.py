@@ -7,6 +7,7 @@ from decimal import Decimal
 import click
 
 from kubeffect.api.base import Json
+from kubeffect.cli.call_context import call_context_option
 from kubeffect.cli.options import ledger_options
 from kubeffect.core.effects.arguments import Unusable, plain
 from kubeffect.core.effects.keys import check_action
@@ -44,6 +45,7 @@ def _arguments(text: str) -> Json:
     type=_arguments,
     help="The call's arguments, by name.",
 )
+@call_context_option
 @click.option(
     "--filename",
     "-f",
@@ -60,6 +62,7 @@ def _arguments(text: str) -> Json:
 def explain(
     action: str,
     arguments: Json,
+    call_context: Json,
     paths: tuple[str, ...],
     user: str | None,
     output: str,
@@ -67,7 +70,8 @@ def explain(
 ) -> None:
     """Say which policy and rule decide a call of ACTION, and its key. Nothing is written.
 
-    Exits with 0 if the call is allowed or needs approval, and 3 if it is denied or paused.
+    Exits with 0 if the call is allowed or needs approval, and 3 if it is denied or paused. Under
+    `mode: Observe` every call runs, and both the answer and the exit code are those of Enforce.
     """
     check_action(action)
     if paths:
@@ -79,7 +83,7 @@ def explain(
             raise click.UsageError(f"{visible(str(error))} Choose one with -n.") from None
     else:
         policies, user = service.policies(ledger), user or ledger.user()
-    is_allowed, facts = service.explain(policies, action, arguments, user or "")
+    is_allowed, facts = service.explain(policies, action, arguments, user or "", call_context)
     if output == "json":
         click.echo(json.dumps(facts, indent=2))
     else:

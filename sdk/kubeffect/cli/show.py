@@ -1,4 +1,5 @@
 import json
+import math
 import textwrap
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,6 +17,7 @@ from kubeffect.cli.output import (
     OBJECT_FORMATS,
     age,
     cell,
+    counted,
     for_this_cluster,
     hint,
     output_option,
@@ -23,18 +25,17 @@ from kubeffect.cli.output import (
     styled,
 )
 from kubeffect.cli.timeline import moment
-from kubeffect.core.effects import history
-from kubeffect.core.effects.identity import Identity, is_same_call
+from kubeffect.core.effects import adoption, history
+from kubeffect.core.effects.identity import ANY_ARGUMENTS, Identity, is_same_call
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import in_conflict, known_state
-from kubeffect.core.policy import approvals
-from kubeffect.core.policy.evaluation import Denial
+from kubeffect.core.messages.cluster_flags import suggests_a_command
+from kubeffect.core.policy import approvals, retries
 from kubeffect.core.verification.evidence import open_request
 from kubeffect.engine.context import LedgerContext
-from kubeffect.services.policy import policy_of
-from kubeffect.services.query import attention_of, since
-from kubeffect.store.errors import StoreError
+from kubeffect.services.policy import spec_reader
+from kubeffect.services.query import APPROVED, attention_of, is_approved, since
 
 _ENTRIES_ON_A_SCREEN = 10
 _MEANINGS = {
@@ -60,8 +61,8 @@ def show(ledger: LedgerContext, everywhere: bool, key: str, output: str | None) 
     if output in OBJECT_FORMATS:
         print_effect(effect, output)
         return
-    policy, now = _policy(ledger, effect), ledger.now()
-    lines = [*_labelled(_asked(effect)), "", *_state(effect, now)]
+    policy, now = spec_reader(ledger)(effect), ledger.now()
+    lines = [*_labelled(_asked(effect)), "", *_state(effect, policy, now)]
     lines += _labelled(_known(effect, policy, now))
     # Whoever resolves a Conflict vouches for having read the whole history.
     limit = None if output == "wide" or in_conflict(effect) else _ENTRIES_ON_A_SCREEN
@@ -75,15 +76,6 @@ def show(ledger: LedgerContext, everywhere: bool, key: str, output: str | None) 
     click.echo("\n".join(lines))
 
 
-def _policy(ledger: LedgerContext, effect: Effect) -> EffectPolicySpec | None:
-    """The record is worth showing without it."""
-    try:
-        policy = policy_of(ledger, effect)
-    except StoreError:
-        return None
-    return None if isinstance(policy, Denial) else policy.spec
-
-
 def _label(label: str) -> str:
     return styled(f"{label and f'{label}:':<17}", bold=True)
 
@@ -94,8 +86,8 @@ def _labelled(rows: Iterator[Line]) -> list[str]:
 
 def _wrapped(label: str, text: str) -> Iterator[Line]:
     """A message with a command in it stays on one line, to be copied."""
-    text = for_this_cluster(text)
-    lines = [text] if "kubectl " in text else textwrap.wrap(text, 80, break_on_hyphens=False)
+    is_whole, text = "kubectl " in text or suggests_a_command(text), for_this_cluster(text)
+    lines = [text] if is_whole else textwrap.wrap(text, 80, break_on_hyphens=False)
     return (("" if index else label, line) for index, line in enumerate(lines))
 
 
@@ -108,7 +100,12 @@ def _asked(effect: Effect) -> Iterator[Line]:
     yield "Effect", f"{effect.metadata.namespace}/{effect.metadata.name}"
     yield "Action", effect.spec.action
     yield "Key", effect.spec.key
+    if attempt.arguments_digest == ANY_ARGUMENTS:
+        yield "Arguments", "any, since it was seeded"
+        return  # No attempt was made, and no provider was given its idempotency key.
     yield "Arguments", _as_json(attempt.arguments) if attempt.arguments else "none are recorded"
+    if attempt.context:
+        yield "Context", attempt.context
     if effect.status.facts:
         yield "Facts", _as_json(effect.status.facts)
     yield "Idempotency key", attempt.idempotency_key
@@ -120,24 +117,36 @@ def _asked(effect: Effect) -> Iterator[Line]:
         yield "Policy", attempt.policy
 
 
-def _state(effect: Effect, now: datetime) -> Iterator[str]:
+def _state(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> Iterator[str]:
     state, attention = known_state(effect, now), attention_of(effect, now)
     need = f" ({cell(attention)} for {age(now - since(effect, now))})" if attention else ""
+    if is_approved(effect, lambda _: policy, now):
+        need = f" ({APPROVED})"
     yield f"{_label('State')}{cell(state)}{need}"
-    latest = Identity.of(effect.spec.attempt)
-    is_denied = approvals.denial_of(effect, latest)
-    meaning = _MEANINGS[state]
-    if is_denied and state in (State.FAILED, State.PENDING_APPROVAL):
-        meaning = "It was denied, and these arguments will never run under this key."
-    elif disputes_failure(effect):
-        meaning = "A person says that it happened after all, so retries are refused."
-    elif state is State.FAILED and approvals.was_ever_denied(effect):
-        meaning = "It did not happen. After a denial, another call needs approval."
-    elif state is State.COMMITTED and not is_same_call(latest, history.owner(effect)):
-        meaning = "It happened with other arguments than those above, and only those replay."
-    elif state is State.COMMITTED and history.stored_result(effect) is None:
-        meaning = "It happened. A retry runs nothing, and gets AlreadyCommitted."
-    yield f"{_label('')}{meaning}"
+    yield f"{_label('')}{_meaning(effect, policy, now)}"
+    if policy and policy.observes:
+        yield f"{_label('Mode')}Observe. Until its policy enforces, every retry runs all the same."
+
+
+def _meaning(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> str:
+    state, attempt = known_state(effect, now), effect.spec.attempt
+    if block := retries.block_of(effect):
+        return f"It did not happen. {block.sentence}"
+    if disputes_failure(effect):
+        return "A person says that it happened after all, so retries are refused."
+    if is_approved(effect, lambda _: policy, now):
+        return "It is approved, and runs when its caller comes back."
+    if state is State.FAILED and policy and attempt.number >= (policy.max_attempts or math.inf):
+        return "It did not happen. A retry is refused until the policy's maxAttempts is raised."
+    if state is State.FAILED and approvals.was_ever_denied(effect):
+        return "It did not happen. After a denial, another call needs approval."
+    if adoption.is_seeded(effect):
+        return "It happened outside kubeffect. A retry runs nothing, whatever its arguments."
+    if state is State.COMMITTED and not is_same_call(Identity.of(attempt), history.owner(effect)):
+        return "It happened with other arguments than those above, and only those replay."
+    if state is State.COMMITTED and history.stored_result(effect) is None:
+        return "It happened. A retry runs nothing, and has no result to replay."
+    return _MEANINGS[state]
 
 
 def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> Iterator[Line]:
@@ -155,7 +164,18 @@ def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
         yield from _approvals(effect, policy.approval_terms if policy else Approvals(), now)
     if said := effect.spec.resolution:
         yield "Resolution", f"{said.outcome} by {said.by} waits for the operator: {said.reason}"
+    yield from _observed(effect, now)
     yield from _checks(effect, now)
+
+
+def _observed(effect: Effect, now: datetime) -> Iterator[Line]:
+    if count := adoption.would_replay(effect):
+        yield "Would replay", f"{counted(count, 'call')} that ran under mode: Observe"
+    for index, (reason, count) in enumerate(sorted(adoption.would_refuse(effect).items())):
+        label = "" if index else "Would refuse"
+        yield label, f"{counted(count, 'call')} that ran under mode: Observe, as {reason}"
+    if history.ran_unclaimed(effect) and known_state(effect, now) is State.AMBIGUOUS:
+        yield "", "One ran beside this attempt, so only a person can say that nothing happened."
 
 
 def _approvals(effect: Effect, terms: Approvals, now: datetime) -> Iterator[Line]:
@@ -192,7 +212,8 @@ def _next(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> Ite
     if state is State.EXECUTING:
         yield command("wait", name)
     elif state is State.PENDING_APPROVAL and not approvals.denials(effect):
-        yield command("approve", name, *attempt)
+        if not (is_approved(effect, lambda _: policy, now) or retries.block_of(effect)):
+            yield command("approve", name, *attempt)
         yield command("deny", name, *attempt)
     elif state is State.AMBIGUOUS or in_conflict(effect):
         if policy and policy.verifier and not in_conflict(effect):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from kubeffect.api.effect import Effect, Entry
+from kubeffect.api.effect import Effect, Entry, Source
 from kubeffect.cli.output import TablePrinter, for_this_cluster
 from kubeffect.core.effects import history, workers
 from kubeffect.core.effects.history import Reason
@@ -31,6 +31,9 @@ _WORDS: dict[str, str] = {
     Reason.CONTRADICTED: "said that it took effect after all",
     Reason.RESTORED_WHILE_RUNNING: "restored it from a backup that was made while it ran",
     Reason.BACKUP_DISAGREES: "imported a backup that disagrees",
+    Reason.SEEDED: "seeded it, as done outside kubeffect",
+    Reason.RAN_UNCLAIMED: "ran a call with no claim, under mode: Observe",
+    Reason.RESULT_CORRECTED: "set the result",
 }
 
 
@@ -75,8 +78,11 @@ def _details(entry: Entry) -> Iterator[str]:
     if entry.approved:
         for user, approval in entry.approved.approvals.items():
             yield f"approved by {user}" + (f": {approval.reason}" if approval.reason else "")
+    if entry.permanent:
+        yield "permanent: these arguments are not tried again"
     if entry.result is not None:
-        yield f"late result: {shortened(entry.result)}"
+        label = "late result" if entry.source is Source.EXECUTOR else "result"
+        yield f"{label}: {shortened(entry.result)}"
 
 
 def shortened(result: str) -> str:

@@ -24,9 +24,9 @@ def require_usable(text: str, what: str) -> None:
         raise click.UsageError(f"{what} {why}")
 
 
-def require_key(key: str) -> None:
-    require_usable(key, "The key")
+def require_key(key: str, what: str = "The key") -> None:
+    require_usable(key, what)
     if key.endswith(":"):
         raise click.UsageError(
-            "The key ends with a colon, as it does when a variable is not set. Set the variable."
+            f"{what} ends with a colon, as it does when a variable is not set. Set the variable."
         )

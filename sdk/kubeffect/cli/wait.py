@@ -11,8 +11,10 @@ from kubeffect.cli.options import duration, ledger_options
 from kubeffect.cli.output import OBJECT_FORMATS, cell, hint, output_option, print_effect
 from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.core.messages.display import visible
+from kubeffect.core.policy import retries
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
+from kubeffect.services.policy import spec_reader
 
 EXIT_CODES: dict[State | None, int] = {
     State.COMMITTED: ExitCode.COMMITTED,
@@ -53,6 +55,10 @@ def wait(
     if not is_over:
         found = f"it is still {state}" if state else f"{namespace} has no Effect {visible(key)}"
         click.echo(f"After {format_duration(timeout)}, {found}.", err=True)
+    if effect and (block := retries.block_of(effect)):
+        click.echo(block.sentence, err=True)
+    elif effect and query.is_approved(effect, spec_reader(ledger), ledger.now()):
+        click.echo("It is approved, and runs when its caller comes back.", err=True)
     if effect and in_conflict(effect):
         command = hint(namespace, "show", effect.metadata.name)
         click.echo(f"It has a Conflict, which a person must resolve.\nNext: {command}", err=True)

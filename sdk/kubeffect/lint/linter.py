@@ -24,6 +24,7 @@ Severity = Literal["error", "warning", "note"]
 # Any other code is an error, so a check that the operator gains fails lint too.
 _SEVERITIES: dict[Code, Severity] = {
     Code.NOT_RENDERED: "note",
+    Code.NOT_ENFORCED: "note",
     Code.DUPLICATE_OBJECT: "warning",
     Code.RECORD_IN_MANIFEST: "warning",
     Code.VERIFIER_MISSING: "warning",
@@ -82,11 +83,12 @@ def certify(paths: Sequence[str], profile: Profile, namespace: str = "default") 
     result = lint(paths, namespace)
     # With either, what would be applied is not known.
     result.raised_to_error = (Code.NOT_RENDERED, Code.DUPLICATE_OBJECT)
-    result.diagnostics = {d for d in result.diagnostics if d.code is not Code.VERIFIER_MISSING}
+    said_below = (Code.VERIFIER_MISSING, Code.NOT_ENFORCED)
+    result.diagnostics = {each for each in result.diagnostics if each.code not in said_below}
     for document, policy, verifier in result.policies:
         if gap := profiles.shortfall(profile, policy, verifier):
             message = f"{', '.join(policy.spec.actions):.200}: {gap.message}"
-            line = document.line_of(_VERIFIER_FIELD)
+            line = document.line_of("spec.mode" if policy.spec.observes else _VERIFIER_FIELD)
             result.diagnostics.add(Diagnostic(gap.code, "", message, document.file, line))
     if not result.policies:
         _found_nothing(result, paths, "EffectPolicy")

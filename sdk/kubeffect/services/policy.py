@@ -1,15 +1,21 @@
 """What policy says to a call, without making it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
-from kubeffect.api.policy import Decision, EffectPolicy
+from kubeffect.api.policy import Decision, EffectPolicy, EffectPolicySpec
 from kubeffect.core.effects.keys import KeyTemplate, effect_name
-from kubeffect.core.policy.evaluation import Denial, Grant, PolicyInput, evaluate, governing
+from kubeffect.core.policy.evaluation import Denial, Grant, PolicyInput, governing, under
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import InvalidCall
+from kubeffect.store.errors import StoreError
+
+SpecReader = Callable[[Effect], EffectPolicySpec | None]
+
+_RUNS_ANYWAY = "That is what Enforce would do. Until then the call runs anyway, unprotected."
 
 
 def policies(ledger: LedgerContext) -> list[EffectPolicy]:
@@ -22,14 +28,33 @@ def policy_of(ledger: LedgerContext, effect: Effect) -> EffectPolicy | Denial:
     return governing(in_its_namespace, effect.spec.action)
 
 
+def spec_reader(ledger: LedgerContext) -> SpecReader:
+    """For showing Effects, which are worth showing without it. Each namespace is read once."""
+
+    @cache
+    def in_namespace(namespace: str) -> list[EffectPolicy]:
+        try:
+            return ledger.store.policy_source.policies(namespace)
+        except StoreError:
+            return []
+
+    def spec_of(effect: Effect) -> EffectPolicySpec | None:
+        policy = governing(in_namespace(effect.metadata.namespace), effect.spec.action)
+        return None if isinstance(policy, Denial) else policy.spec
+
+    return spec_of
+
+
 def explain(
-    among: Sequence[EffectPolicy], action: str, arguments: Json, user: str
+    among: Sequence[EffectPolicy], action: str, arguments: Json, user: str, context: Json
 ) -> tuple[bool, Json]:
-    """Whether the call is allowed, perhaps after approval; and which policy and rule say so."""
-    decision = evaluate(among, PolicyInput(action, None, arguments, arguments, user))
+    """Whether Enforce allows the call, perhaps after approval; and which policy and rule say so."""
     policy = governing(among, action)
+    decision = under(policy, PolicyInput(action, None, arguments, arguments, user, context))
     facts: Json = {"decision": _verdict(decision)}
     if isinstance(policy, EffectPolicy):
+        if policy.spec.observes:
+            facts |= {"mode": policy.spec.mode, "note": _RUNS_ANYWAY}
         facts["policy"] = policy.metadata.name
         if decision.rule is not None and policy.spec.rules:
             facts |= {"rule": decision.rule, "when": policy.spec.rules[decision.rule].when}

@@ -7,20 +7,22 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from kubeffect.api.effect import Attention, Effect, State
-from kubeffect.api.policy import matches_action
+from kubeffect.api.policy import Approvals, matches_action
 from kubeffect.api.run import EffectRun, RunOutcome
 from kubeffect.concurrency import pauses
-from kubeffect.core.effects import adoption, attention, history
+from kubeffect.core.effects import adoption, attention
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.leases import note_lapse
-from kubeffect.core.effects.resolutions import disputes_failure
+from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import SETTLED, has_lapsed, known_state
 from kubeffect.core.messages.display import visible
+from kubeffect.core.policy import approvals, retries
 from kubeffect.core.runs.outcomes import assess
 from kubeffect.engine import outbox
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
 from kubeffect.services.feed import Address, Feed, address
+from kubeffect.services.policy import SpecReader
 from kubeffect.store.errors import StoreError
 from kubeffect.store.protocol import EffectQuery
 from kubeffect.store.reads import steps_of
@@ -29,6 +31,8 @@ from kubeffect.store.reads import steps_of
 _NAME = re.compile(r"(?:effects?(?:\.kubeffect\.io)?/)?([a-z0-9][-a-z0-9.]{0,252})")
 
 ANY_REASON = "any"
+APPROVED = "Approved"
+"""Shown in place of AwaitingApproval, once a request `is_approved`."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class EffectFilter:
         return (
             (self.action is None or matches_action(self.action, effect.spec.action))
             and (not self.states or known_state(effect, now) in self.states)
-            and (not self.awaiting_retry or history.awaits_retry(effect))
+            and (not self.awaiting_retry or retries.awaits_retry(effect))
             and (not self.needs_attention or attention_of(effect, now) is not None)
             and (start is None or since(effect, now) >= start)
             and (not self.seeded or adoption.is_seeded(effect))
@@ -86,6 +90,15 @@ def _would_refuse(effect: Effect, wanted: str) -> bool:
 def attention_of(effect: Effect, now: datetime) -> Attention | None:
     """With a lapsed lease, whether or not the operator has reported it."""
     return (note_lapse(effect, now) or effect).status.attention
+
+
+def is_approved(effect: Effect, spec_of: SpecReader, now: datetime) -> bool:
+    """Whether a request waits only for its caller. An approval expires with no write."""
+    is_open = approvals.is_pending(effect) and is_free(effect) and not retries.block_of(effect)
+    if not (is_open and effect.spec.approvals):
+        return False
+    terms = policy.approval_terms if (policy := spec_of(effect)) else Approvals()
+    return approvals.enough(effect, terms, "", now) is not None
 
 
 def since(effect: Effect, now: datetime) -> datetime:
@@ -213,8 +226,9 @@ def changes(ledger: LedgerContext, chosen: EffectFilter, listed: list[Effect]) -
 
     def gist(effect: Effect, now: datetime) -> tuple[object, ...]:
         counted = effect.status.observed if chosen.would_replay or chosen.would_refuse else None
-        number = effect.spec.attempt.number
-        return known_state(effect, now), attention_of(effect, now), number, counted
+        spec, block = effect.spec, retries.block_of(effect)
+        state, attention = known_state(effect, now), attention_of(effect, now)
+        return state, attention, spec.attempt.number, spec.approvals, block, counted
 
     shown = {effect.metadata.uid: (effect, gist(effect, ledger.now())) for effect in listed}
     running: dict[Address, Effect] = {}

@@ -4,10 +4,18 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from kubeffect.api.times import format_duration
-from kubeffect.checks.doctor.results import CheckResult, DoctorContext, not_checked, ok, problem
+from kubeffect.checks.doctor.results import (
+    CheckResult,
+    DoctorContext,
+    not_checked,
+    ok,
+    problem,
+    warning,
+)
 from kubeffect.concurrency import poll
 from kubeffect.core.diagnostics import readiness
 from kubeffect.core.diagnostics.validation import PolicyOrVerifier
+from kubeffect.core.policy.evaluation import pause_of
 from kubeffect.manifests.roles import role_named, roles
 from kubeffect.store.kubernetes import access, heartbeat
 from kubeffect.store.kubernetes.errors import ApiError, ignoring
@@ -85,6 +93,19 @@ def _readiness(context: DoctorContext, resource: PolicyOrVerifier) -> Iterator[C
         listing = f"{context.program} list -n {meta.namespace}"
         fix = f"Settle its doubts, or set `paused: false`: see `{listing}`."
         yield problem(f"{subject} refuses new attempts. {pause.message}", fix)
+
+
+def mode(context: DoctorContext) -> Iterator[CheckResult]:
+    observing = [policy for policy in context.policies if policy.spec.observes]
+    if context.policies and not observing:
+        yield ok("Every policy's mode is Enforce.")
+    for policy in observing:
+        subject = f"effectpolicy/{policy.metadata.name}"
+        message = f"{subject} has `mode: Observe`: every call runs, and nothing is protected."
+        if pause := pause_of(policy):
+            message += f" Under Enforce it would be paused at once, as {pause.reason}."
+        stats = f"{context.program} stats -n {context.namespace}"
+        yield warning(message, f"Read `{stats}`, then remove `mode` from its manifest.")
 
 
 def capacity(context: DoctorContext) -> Iterator[CheckResult]:

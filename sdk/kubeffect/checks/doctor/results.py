@@ -22,7 +22,7 @@ class DoctorContext:
 
 @dataclass(frozen=True)
 class CheckResult:
-    status: Literal["ok", "problem", "not checked"]
+    status: Literal["ok", "warning", "problem", "not checked"]
     message: str
     fix: str | None = None
 
@@ -33,6 +33,11 @@ def ok(message: str) -> CheckResult:
 
 def problem(message: str, fix: str) -> CheckResult:
     return CheckResult("problem", message, fix)
+
+
+def warning(message: str, fix: str) -> CheckResult:
+    """It may be meant, so it does not fail the command."""
+    return CheckResult("warning", message, fix)
 
 
 def not_checked(why: str) -> CheckResult:

@@ -1,4 +1,4 @@
-"""The exit codes of `kubeffect exec`. The command's own is never one of them."""
+"""The exit codes of `kubeffect exec`. The command's own passes only under `mode: Observe`."""
 
 from enum import IntEnum
 
@@ -39,6 +39,7 @@ HELP = "\b\nExit codes:\n" + "\n".join(
         *(f"  {code.value:>3}  {code.name.lower().replace('_', ' ')}" for code in ExitCode),
         "  126  the command cannot be started",
         "  127  the command was not found",
+        "Under mode: Observe, the code of a command that ran is its own.",
     ]
 )
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from kubeffect.cli import child
 from kubeffect.cli.exec.codes import ExitCode
-from kubeffect.client.attempt import current
+from kubeffect.client.attempt import running
+from kubeffect.engine.permit import Permit
 from kubeffect.engine.processes import ATTEMPT_ID_VARIABLE
 from kubeffect.errors import NotExecuted
 
@@ -19,9 +20,14 @@ class UnknownOutcome(Exception):
 
 
 class Execution:
-    def __init__(self, command: child.Child, not_executed: Collection[int]) -> None:
+    def __init__(
+        self, command: child.Child, not_executed: Collection[int], permanent: Collection[int]
+    ) -> None:
         self._command = command
-        self._not_executed = not_executed
+        self._not_executed = {*not_executed, *permanent}
+        self._permanent = permanent
+        self.permit: Permit | None = None
+        self.ending: child.ExitStatus | None = None
         self.exit_code: int | None = None
         """`None` until the command has been tried."""
         self.summary = ""
@@ -42,14 +48,16 @@ class Execution:
         """The arguments are only the call's identity. There is never a result."""
         if self.was_stopped_early:
             raise NotExecuted("A signal came before the command had started.")
-        attempt = current()
+        frame = running.get()
+        assert frame is not None
+        attempt, self.permit = frame.attempt, frame.held
         variables = {
             "KUBEFFECT_IDEMPOTENCY_KEY": attempt.idempotency_key,
             "KUBEFFECT_ATTEMPT": str(attempt.number),
             ATTEMPT_ID_VARIABLE: attempt.id,
         }
         try:
-            ending = self._command.run(variables)
+            self.ending = ending = self._command.run(variables)
         except child.CommandNotStarted as error:
             self.exit_code, self.summary = error.exit_code, str(error)
             raise NotExecuted(f"The command could not be started: {error.why}.") from None
@@ -60,7 +68,7 @@ class Execution:
             return None
         if ending.interrupted_by is None and ending.status in self._not_executed:
             self.exit_code = ExitCode.FAILED
-            raise NotExecuted(self.summary)
+            raise NotExecuted(self.summary, permanent=ending.status in self._permanent)
         # Of an exception, history keeps only the type's name.
         raise type(_name_of(ending), (UnknownOutcome,), {})
 

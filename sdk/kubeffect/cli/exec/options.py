@@ -11,6 +11,7 @@ import click
 from kubeffect.api.base import Json
 from kubeffect.cli.options import target_of
 from kubeffect.cli.typed_keys import require_expanded, require_key, require_usable
+from kubeffect.core.effects.idempotency import AdoptedKeyTemplate
 from kubeffect.core.effects.keys import KeyTemplate
 from kubeffect.core.runs.stops import stop_for
 from kubeffect.engine.context import LedgerContext
@@ -20,6 +21,7 @@ from kubeffect.store.target import Target
 
 _LAST_PLAIN_EXIT_CODE = 127
 _PLACEHOLDER = re.compile(r"\{\{|\{([\w.]+)\}")
+_FORMATTED = re.compile(r"(?<![{$])\{([\w.]+)(?::[^{}]*)?\}")
 
 
 class WrappingCommand(click.Command):
@@ -103,15 +105,31 @@ def key_of(key: str | None, template: str | None, arguments: Json) -> str:
     raise click.UsageError("Give one of --key and --key-template.")
 
 
+def idempotency_key_of(text: str, arguments: Json) -> str:
+    """A template if it names an argument. Its values are not escaped, as no script's were."""
+    what = "The idempotency key"
+    if not _FORMATTED.search(text):
+        require_key(text, what)
+        return text
+    require_usable(_FORMATTED.sub("0", text), what)
+    key = AdoptedKeyTemplate(text).fill(arguments)
+    _require_usable_values(_FORMATTED.findall(text), arguments)
+    return key
+
+
 def _filled(template: str, arguments: Json) -> str:
     """Its parts are checked before they are escaped, which would hide what is wrong."""
     require_usable(
         _PLACEHOLDER.sub(lambda found: "0" if found[1] else found[0], template), "The key"
     )
     key = KeyTemplate(template).fill(arguments)
-    for path in filter(None, _PLACEHOLDER.findall(template)):
-        require_usable(KeyTemplate(f"{{{path}}}").fill(arguments), f"The argument {path}")
+    _require_usable_values(_PLACEHOLDER.findall(template), arguments)
     return key
+
+
+def _require_usable_values(paths: Sequence[str], arguments: Json) -> None:
+    for path in filter(None, paths):
+        require_usable(KeyTemplate(f"{{{path}}}").fill(arguments), f"The argument {path}")
 
 
 def _parsed(name: str, text: str) -> object:

@@ -11,7 +11,7 @@ from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.diagnostics.validation import PolicyOrVerifier, is_intrinsic
 from kubeffect.core.effects.arguments import printable
 from kubeffect.core.messages.diagnostic import Diagnostic
-from kubeffect.core.policy.evaluation import pause_of
+from kubeffect.core.policy.evaluation import Denial, pause_of
 from kubeffect.core.verification.completeness import NO_COMPLETE, lacks_complete
 
 READY = "Ready"
@@ -28,6 +28,8 @@ def status_of(resource: PolicyOrVerifier, errors: Sequence[Diagnostic], now: dat
         kind: str, status: Literal["True", "False"], why: Sequence[Diagnostic]
     ) -> Condition:
         message = " ".join(map(str, why)) or _all_is_well(resource)
+        if kind == READY and isinstance(resource, EffectPolicy) and resource.spec.observes:
+            message = f"Its mode is Observe, so nothing is protected. {message}"
         return Condition(
             type=kind,
             status=status,
@@ -48,6 +50,8 @@ def status_of(resource: PolicyOrVerifier, errors: Sequence[Diagnostic], now: dat
 def _all_is_well(resource: PolicyOrVerifier) -> str:
     if isinstance(resource, EffectVerifier) and lacks_complete(resource.spec):
         return f"spec.http: {NO_COMPLETE}"
+    if isinstance(resource, EffectPolicy) and not resource.spec.observes:
+        return "Its mode is Enforce. Nothing is wrong with its spec."
     return "Nothing is wrong with its spec."
 
 
@@ -56,7 +60,7 @@ def status_of_policy(
 ) -> Readiness:
     """A pause is the policy at work, so it leaves Ready alone."""
     status = status_of(policy, errors, now).replace(doubts=doubts)
-    pause = pause_of(policy.replace(status=status))
+    pause = pause_in_force(policy.replace(status=status))
     if pause is None:
         return status
     before = paused(policy.status)
@@ -67,6 +71,11 @@ def status_of_policy(
         last_transition_time=before.last_transition_time if before else now.replace(microsecond=0),
     )
     return status.replace(conditions=(*(status.conditions or ()), condition))
+
+
+def pause_in_force(policy: EffectPolicy) -> Denial | None:
+    """A policy that observes refuses nothing, whatever its pause would do under Enforce."""
+    return None if policy.spec.observes else pause_of(policy)
 
 
 def paused(status: Readiness) -> Condition | None:

@@ -30,6 +30,9 @@ _CREDENTIAL = re.compile(r"authorization|cookie|api-?key|token|secret", re.IGNOR
 
 def on_policy(policy: EffectPolicy, verifier: EffectVerifier | None) -> Iterator[Diagnostic]:
     """`verifier` is the one that the policy names, if it is known."""
+    if policy.spec.observes:
+        message = "every call runs, and nothing is protected. Remove it to enforce the policy."
+        yield Diagnostic(Code.NOT_ENFORCED, "spec.mode", message)
     yield from _unreachable_rules(policy.spec.rules or ())
     yield from _blind_approvals(policy.spec)
     yield from _short_retention(policy.spec, verifier)

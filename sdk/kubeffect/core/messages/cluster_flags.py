@@ -22,6 +22,10 @@ _HAS_FLAGS = re.compile(" --(?:kubeconfig|context)[ =]")
 _PLACEHOLDER = " -- COMMAND..."
 
 
+def suggests_a_command(text: str) -> bool:
+    return _IN_TEXT.search(text) is not None
+
+
 @dataclass(frozen=True)
 class ClusterFlags:
     """The `--kubeconfig` and `--context` that were given, if any."""

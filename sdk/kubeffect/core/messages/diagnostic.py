@@ -40,10 +40,12 @@ class Code(StrEnum):
     NO_COMPLETE = "NoComplete"
     UNUSED_SETTING = "UnusedSetting"
     PLAIN_CREDENTIAL = "PlainCredential"
+    NOT_ENFORCED = "NotEnforced"
 
     # Of a policy that does not meet a profile.
     PROFILE_NEEDS_VERIFIER = "effect_verifier_missing"
     PROFILE_NEEDS_STRENGTH = "effect_strength_insufficient"
+    PROFILE_NEEDS_ENFORCING = "policy_not_enforced"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from kubeffect.errors import AgentOutcome
 
 
 class StopReason(StrEnum):
-    """The library's own codes, beside a profile's two. An application adds its own with `Halt`."""
+    """The library's own codes, beside a profile's own. An application adds its own with `Halt`."""
 
     POLICY_MISSING = "policy_missing"
     POLICY_DENIED = "policy_denied"
@@ -103,7 +103,7 @@ def assess(run: EffectRun, effects: Effects, now: datetime) -> RunOutcome:
     return RunOutcome(
         transaction_outcome=transaction,
         execution_outcome=_execution(run, transaction),
-        agent_outcome=_for_agent(transaction, standings),
+        agent_outcome=_for_agent(transaction, steps),
         reason=reason,
     )
 
@@ -186,16 +186,13 @@ def _execution(run: EffectRun, transaction: TransactionOutcome) -> ExecutionOutc
     return ExecutionOutcome.HALTED if was_halted else ExecutionOutcome.FAILED
 
 
-def _for_agent(transaction: TransactionOutcome, standings: set[StepOutcome]) -> AgentOutcome:
+def _for_agent(transaction: TransactionOutcome, steps: list[StepState]) -> AgentOutcome:
     if transaction is TransactionOutcome.VERIFIED:
         return "done"
     if transaction not in _BEFORE_ANY_EFFECT.values():
         return "not_sure_if_saved"
-    if StepOutcome.DENIED in standings:
-        return "needs_review"  # A person said no, which is no cue to try again.
+    if any(known.retry_block for known in steps):
+        return "needs_review"  # The same run would be refused, so this is no cue to try again.
     is_halted = transaction is TransactionOutcome.HALTED_BEFORE_EFFECT
-    return (
-        "needs_review"
-        if is_halted and StepOutcome.AWAITING_APPROVAL in standings
-        else "did_not_run"
-    )
+    is_waiting = any(known.standing is StepOutcome.AWAITING_APPROVAL for known in steps)
+    return "needs_review" if is_halted and is_waiting else "did_not_run"

@@ -12,7 +12,7 @@ from kubeffect.core.effects import history
 from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import in_conflict
-from kubeffect.core.policy import approvals
+from kubeffect.core.policy import approvals, retries
 from kubeffect.core.verification.confirmation import confirmed, meets
 from kubeffect.core.verification.profiles import NEEDED_STRENGTH
 
@@ -62,6 +62,11 @@ class StepState:
             return False
         found = history.evidence_of(self.effect, self.effect.spec.attempt.number)
         return any(each.observed is Observed.CONFLICTING for each in found)
+
+    @property
+    def retry_block(self) -> retries.RetryBlock | None:
+        """Why its Effect will not take the same call again."""
+        return retries.block_of(self.effect, Identity.of(self.step)) if self.effect else None
 
     def is_confirmed_for(self, profile: Profile) -> bool:
         """Under Demo, by evidence of any strength."""

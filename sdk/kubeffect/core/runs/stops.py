@@ -26,13 +26,18 @@ from kubeffect.errors import (
 )
 
 _NOTHING_TO_UNDO = "NothingToUndo"
+_OF_A_PROFILE = (
+    Code.PROFILE_NEEDS_VERIFIER,
+    Code.PROFILE_NEEDS_STRENGTH,
+    Code.PROFILE_NEEDS_ENFORCING,
+)
 
 _DENIALS: dict[str, str] = {
     "NoPolicy": StopReason.POLICY_MISSING,
     "AttemptsExhausted": StopReason.ATTEMPTS_EXHAUSTED,
     approvals.DENIED: StopReason.APPROVAL_DENIED,
     _NOTHING_TO_UNDO: StopReason.NOTHING_TO_UNDO,
-    **{code: code for code in (Code.PROFILE_NEEDS_VERIFIER, Code.PROFILE_NEEDS_STRENGTH)},
+    **{code: code for code in _OF_A_PROFILE},
 }
 _STOPS = (
     (EffectPaused, StopKind.GATE, StopReason.POLICY_PAUSED),

@@ -1,4 +1,4 @@
-"""How much evidence a profile needs, and whether a policy's verifier can give it."""
+"""How much evidence a profile needs, and whether a policy and its verifier can give it."""
 
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import Profile
@@ -25,6 +25,11 @@ def shortfall(
     needed, name = NEEDED_STRENGTH[profile], policy.metadata.name
     if needed is None:
         return None
+    if policy.spec.observes:
+        message = f"{profile} needs protection, and the policy {name} only observes."
+        return Diagnostic(
+            Code.PROFILE_NEEDS_ENFORCING, "", f"{message} Remove its `mode: Observe`."
+        )
     if policy.spec.verifier is None:
         message = f"{profile} needs a verifier, and the policy {name} names none."
         return Diagnostic(

@@ -142,6 +142,9 @@ def _next_steps(
     if outcome.reason == StopReason.APPROVAL_DENIED:
         text = "An approver denied a step, so it is not resumed. Run it with other arguments."
         yield NextStep(text=text, command=f"kubeffect run {which} -- COMMAND...")
+    elif any(k.retry_block and k.step.attempt == run.spec.attempt.number for _, k in standing):
+        text = "As it is, it would be refused again. Change that step, and then run it."
+        yield NextStep(text=text, command=f"kubeffect run {which} -- COMMAND...")
     elif outcome.safe_to_retry:
         text = "Nothing landed. Mend what stopped it, and run it again."
         yield NextStep(text=text, command=f"kubeffect run {which} -- COMMAND...")
@@ -164,6 +167,10 @@ def _for_step(run: EffectRun, number: int, known: StepState) -> NextStep | None:
             text = "has a key that was used with other arguments. Compare them."
         case StepOutcome.LOST:
             text, command = "has lost its record. Import a backup.", "kubeffect import FILE"
+        case StepOutcome.FAILED | StepOutcome.AWAITING_APPROVAL if block := known.retry_block:
+            text = f"did not happen. {block.sentence}"
+        case StepOutcome.AWAITING_APPROVAL if known.effect and known.effect.spec.approvals:
+            text = "has an approval. See whether it needs another, or only to be called again."
         case StepOutcome.AWAITING_APPROVAL if known.effect:
             text, command = "awaits approval.", commands.approve(known.effect)
         case StepOutcome.COMMITTED if is_unconfirmed:
