@@ -43,6 +43,7 @@ from kubeffect.core.messages.cluster_flags import NO_FLAGS, ClusterFlags
 from kubeffect.core.messages.display import visible
 from kubeffect.core.policy import approvals
 from kubeffect.core.policy.evaluation import AWAITING_APPROVAL, Denial, Grant, for_attempt
+from kubeffect.core.policy.retries import RetryBlock
 from kubeffect.errors import (
     AmbiguousEffect,
     ApprovalRequired,
@@ -147,9 +148,9 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
     if isinstance(denial, Grant):
         assert effect is not None
         return _awaits_approval(claim, denial, effect, now)
-    if denial.reason == approvals.DENIED:
+    if denial.reason in (RetryBlock.DENIED, RetryBlock.HISTORY_FULL):
         error = subject.error(PolicyDenied, denial.reason, denial.message)
-        error.agent_outcome = "needs_review"  # A person said no, which is no cue to try again.
+        error.agent_outcome = "needs_review"  # Only a person can change that.
         return error
     command = f"kubectl get effectpolicies -n {subject.namespace}"
     kind = EffectPaused if denial.is_pause else PolicyDenied
@@ -259,7 +260,7 @@ def _decision(claim: Claim, effect: Effect | None) -> Grant | Denial:
             "Its history has no room for another doubt, so it may not run. No attempt has acted: "
             "mend what makes them fail, then have an administrator delete this Effect."
         )
-        return Denial("HistoryFull", message)
+        return Denial(RetryBlock.HISTORY_FULL.value, message)
     if isinstance(decision, Grant) and decision.follows_denial and claim.observes:
         # Nobody would wait for a request, and the store takes no other claim after a denial.
         return Denial(AWAITING_APPROVAL, "A person has denied a call under this key.")

@@ -105,6 +105,9 @@ class RunStep:
             return
         try:
             claimed.keep_alive()
+            assert self._run is not None
+            if claimed.policy.observes and self._run.spec.profile is not Profile.DEMO:
+                self._require_verifier(self._run.spec.profile)  # The mode changed meanwhile.
             self._take_receipt(claimed.attempt)
             if not claimed.may_send():
                 raise too_late(claimed.subject)
