@@ -225,9 +225,19 @@ def test_at_any_depth_a_repeat_is_the_same_call_only_if_it_is_equal(first, other
     assert is_same_call(call(*repeat), stored_form(call(*first))) is (repeat == first)
 
 
-def test_the_attributes_of_a_number_count():
-    stored = stored_form(identity_of({"price": Money(5, "EUR")}))
-    assert not is_same_call(identity_of({"price": Money(5, "USD")}), stored)
+@pytest.mark.parametrize(
+    ("base", "content"), [(Decimal, 5), (str, "5"), (list, [5]), (dict, {"a": 5}), (Box, 5)]
+)
+def test_the_attributes_that_a_subclass_adds_count(base, content):
+    kind = type("Priced", (base,), {})
+
+    def call(currency):
+        value = kind(content)
+        value.currency, value.client = currency, object()
+        return identity_of({"value": value})
+
+    assert is_same_call(call("EUR"), stored_form(call("EUR")))
+    assert not is_same_call(call("USD"), stored_form(call("EUR")))
 
 
 class Charge:

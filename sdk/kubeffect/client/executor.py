@@ -119,14 +119,15 @@ class Executor:
                 reraise_if_from_signal(error)
                 return True
 
-        found: list[list[Identity]] = []
+        found: list[Identity] | None = None
 
         def earlier() -> list[Identity]:
             """Only a mismatch asks, and by then the arguments may be another call's."""
-            if not found:
+            nonlocal found
+            if found is None:
                 identities = list(self.selection.earlier(named, copy))
-                found.append([] if identities and has_changed() else identities)
-            return found[0]
+                found = [] if identities and has_changed() else identities
+            return found
 
         intent = Intent(
             action=self.action,

@@ -3,7 +3,6 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from inspect import Parameter
 from itertools import islice
@@ -177,17 +176,20 @@ class Selection:
         is_narrowed = copy.selected or any(self._paths.values()) or copy.has_attributes
         # An old record says nothing of `self`, so nothing can show that it was about this one.
         if is_narrowed and not copy.selected & RECEIVERS:
-            with suppress(InvalidCall):
-                yield self.identify(named, self.copy(named, as_passed=True))
-        if not (limit := min(_MAX_GUESSES, _MAX_GUESSED_BYTES // (copy.size or 1))):
-            return
+            yield from self._if_usable(named, as_passed=True)
+        limit = min(_MAX_GUESSES, _MAX_GUESSED_BYTES // (copy.size or 1))
         for fields, class_counts in islice(added_fields.guesses(copy.full), limit):
-            with suppress(InvalidCall):
-                identity = self.identify(named, self.copy(named, without=fields))
+            for identity in self._if_usable(named, without=fields):
                 # The short digest cannot tell a model that has grown from another model.
-                yield replace(
-                    identity, digest="" if class_counts else identity.digest, is_guess=True
-                )
+                digest = "" if class_counts else identity.digest
+                yield replace(identity, digest=digest, is_guess=True)
+
+    def _if_usable(self, named: Named, **reading: Any) -> list[Identity]:
+        try:
+            return [self.identify(named, self.copy(named, **reading))]
+        except Exception as error:
+            reraise_if_from_signal(error)
+            return []
 
 
 def _equals(data: object, default: object) -> bool:

@@ -3,11 +3,13 @@
 What this adds is digested, so it is a stored format. docs/reference/protocol.md specifies it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
+from kubeffect.api.base import Json
 from kubeffect.core.effects.arguments import (
     LEAVES,
     NO_PATHS,
@@ -89,31 +91,38 @@ class FullWalk(Walk):
             record |= self.members(kind, fields, depth, ignored, record.declared)[0]
             if declaration.counts_class(kind):
                 record[CLASS] = kind.__name__
+            record |= self._added_by_subclass(value, fields.keys() | ignored)
             return record
         elif is_leaf(value) or isinstance(value, Enum):
-            data = self._leaf(value, depth)
+            data = Walk(takes_secrets=self.takes_secrets).visit(value, depth)
         else:
             return self._other(value, depth, ignored, declaration)
         if kind is dict or kind is list or is_standard(kind):
             return data
+        members = data if isinstance(value, dict) else ()  # Some show them as attributes too.
+        if added := self._added_by_subclass(value, {*members, *ignored}):
+            data = added | {"$value": data}
         is_named_tuple = isinstance(value, tuple) and hasattr(kind, "_fields")
         if declaration.counts_class(kind) if is_named_tuple else declaration.is_union:
             return {CLASS: kind.__name__, "$value": data}
         return data
 
-    def _leaf(self, value: object, depth: int) -> Any:
-        data = Walk(takes_secrets=self.takes_secrets).visit(value, depth)
-        is_subclass = isinstance(value, LEAVES) and not is_standard(type(value))
+    def _added_by_subclass(self, value: object, left_out: Container[str]) -> Json:
+        """Such as the currency on a `Decimal`, but not the document that a text is in."""
+        kind = type(value)
+        inherits_fields = is_dataclass(kind) and "__dataclass_fields__" not in vars(kind)
+        is_subclass = inherits_fields or issubclass(kind, (*LEAVES, *SEQUENCES, *SETS, dict))
         if not (self.takes_attributes and is_subclass) or isinstance(value, Enum):
-            return data
-        # Such as the currency on a subclass of `Decimal`, but not the document that a text is in.
+            return {}
         attributes = {}
         for name, attribute in attributes_of(value).items():
-            with suppress(Unusable):
-                attributes[name] = self._attributes.visit(attribute)
+            # What a container keeps private is its own bookkeeping.
+            if name not in left_out and (isinstance(value, LEAVES) or not name.startswith("_")):
+                with suppress(Unusable):
+                    attributes[name] = self._attributes.visit(attribute)
         self._attributes.require_few_repeats()
         self.found_attributes |= bool(attributes)
-        return {"$attributes": attributes, "$value": data} if attributes else data
+        return {"$attributes": attributes} if attributes else {}
 
     def _other(self, value: object, depth: int, ignored: Tree, declaration: Declaration) -> Any:
         other = stand_in_for(value)
