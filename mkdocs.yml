@@ -19,6 +19,7 @@ nav:
       - concepts/fault-testing.md
   - Guides:
       - guides/protect.md
+      - guides/adopt.md
       - guides/integrations.md
       - guides/frameworks.md
       - guides/exec.md
