@@ -16,6 +16,17 @@ SHOP = [sys.executable, str(Path(__file__).with_name("shop_server.py"))]
 SCRIPTED = [sys.executable, str(Path(__file__).with_name("scripted_server.py"))]
 OUTCOME = "io.kubeffect/outcome"
 OWN = ["kubeffect_status", "kubeffect_reconcile", "kubeffect_run_outcome"]
+INITIALIZE = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "initialize",
+    "params": {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "test", "version": "1"},
+    },
+}
+ACCEPT = {"Accept": "application/json, text/event-stream"}
 
 _REFUND = {"action": "shop.refund", "key": "{payment}"}
 TOOLS = [
@@ -131,6 +142,10 @@ class RawClient:
     def ask(self, method, params=None):
         self.write({"id": "asked", "method": method, "params": params or {}})
         return self.read()
+
+    def initialize(self, capabilities=None):
+        self.ask("initialize", INITIALIZE["params"] | {"capabilities": capabilities or {}})
+        self.write({"method": "notifications/initialized"})
 
     def call(self, params):
         return self.ask("tools/call", params)["result"]

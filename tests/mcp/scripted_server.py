@@ -7,7 +7,7 @@ seen = []
 
 
 def say(message):
-    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+    print(json.dumps({"jsonrpc": "2.0", **message}).replace("<half>", r"\ud83d"), flush=True)
 
 
 for line in sys.stdin:

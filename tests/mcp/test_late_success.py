@@ -5,7 +5,8 @@ from mcp.types import JSONRPCRequest, JSONRPCResponse
 
 from kubeffect.engine.held_claim import HeldClaim
 from kubeffect.mcp.config import GatewayConfig
-from kubeffect.mcp.protected_call import ProtectedCall, Turn
+from kubeffect.mcp.exchange import Turn
+from kubeffect.mcp.protected_call import ProtectedCall
 from kubeffect.mcp.records import Records
 from kubeffect.testing import MemoryLedger
 from tests.mcp.harness import outcome
@@ -26,7 +27,7 @@ def test_a_success_is_never_told_as_did_not_run_while_its_report_is_on_the_way(m
     async def call():
         server = SimpleNamespace(request=succeed_after_a_person_gave_up, is_child=False)
         first = Turn(JSONRPCRequest(jsonrpc="2.0", id=1, method="tools/call"), None)
-        protected = ProtectedCall(config.tools[0], None, 60, server, first)
+        protected = ProtectedCall(config.for_call(config.tools[0]), None, server, first)
         return await protected.run(Records(ledger._context, config))
 
     assert outcome(asyncio.run(call())) == ("not_sure_if_saved", "Conflict")

@@ -16,20 +16,9 @@ from kubeffect.mcp import http_server
 from kubeffect.mcp.config import GatewayConfig
 from kubeffect.mcp.relay import Gateway
 from tests.mcp import harness
-from tests.mcp.harness import RawClient, outcome, payment
+from tests.mcp.harness import ACCEPT, INITIALIZE, RawClient, outcome, payment
 from tests.support.waiting import eventually
 
-INITIALIZE = {
-    "jsonrpc": "2.0",
-    "id": 1,
-    "method": "initialize",
-    "params": {
-        "protocolVersion": "2025-11-25",
-        "capabilities": {},
-        "clientInfo": {"name": "test", "version": "1"},
-    },
-}
-ACCEPT = {"Accept": "application/json, text/event-stream"}
 # Not "auto": on a busy machine its probe times out, and the client falls back to a handshake.
 SESSIONLESS = "2026-07-28"
 MODERN = {"MCP-Protocol-Version": SESSIONLESS}

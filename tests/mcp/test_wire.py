@@ -94,6 +94,45 @@ def test_a_call_that_is_not_utf_8_is_refused_and_not_sent_under_another_key(raw_
     assert raw_client.seen() == []
 
 
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("hello", -32700),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"', -32700),
+        ("[" * 10_000, -32700),
+        ("42", -32600),
+        ("{}", -32600),
+        ('{"jsonrpc": "2.0", "method": 1}', -32600),
+    ],
+    ids=["text", "cut short", "deep", "number", "empty", "bad method"],
+)
+def test_a_line_that_is_no_message_gets_one_error_and_a_blank_one_none(raw_client, line, code):
+    print(f"\r\n{line}\n", file=raw_client.process.stdin, flush=True)
+
+    reply = raw_client.read()
+
+    assert (reply["id"], reply["error"]["code"]) == (None, code)
+    assert raw_client.seen() == []
+
+
+def test_half_an_emoji_does_not_lose_a_childs_reply(raw_client):
+    done = {"result": {"content": [{"type": "text", "text": "😀 <half>"}]}}
+
+    result = raw_client.call(refund(payment(), done))
+
+    assert (outcome(result)[0], result["content"][0]["text"]) == ("done", "😀 \ufffd")
+
+
+def test_a_refusal_before_the_tool_is_a_doubt_after_a_question(raw_client):
+    key = payment()
+    ticket = raw_client.call(refund(key, QUESTION))["requestState"]
+
+    refusal = {"error": {"code": -32022, "message": "Unsupported"}}
+    answered = raw_client.call(refund(key, refusal, requestState=ticket))
+
+    assert outcome(answered)[0] == "not_sure_if_saved"
+
+
 def test_a_call_with_no_id_is_dropped(raw_client):
     raw_client.write({"method": "tools/call", "params": refund(payment())})
 

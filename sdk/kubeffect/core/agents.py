@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.core.effects import history
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import in_conflict, known_state
@@ -25,6 +26,7 @@ class CallOutcome(StrEnum):
     AWAITING_APPROVAL = "AwaitingApproval"
     DENIED = "Denied"
     FAILED = "Failed"
+    PERMANENTLY_REFUSED = history.PERMANENTLY_REFUSED
 
     @property
     def outcome(self) -> AgentOutcome:
@@ -37,6 +39,7 @@ _OUTCOMES: dict[CallOutcome, AgentOutcome] = {
     CallOutcome.AWAITING_APPROVAL: "needs_review",
     CallOutcome.DENIED: "needs_review",
     CallOutcome.FAILED: "did_not_run",
+    CallOutcome.PERMANENTLY_REFUSED: "did_not_run",
 }
 _BY_STATE = {
     State.COMMITTED: CallOutcome.COMMITTED,
@@ -52,8 +55,11 @@ def standing(effect: Effect, now: datetime) -> CallOutcome:
         return CallOutcome.CONFLICT
     if disputes_failure(effect):
         return CallOutcome.UNKNOWN
-    if is_free(effect) and denial_of(effect, Identity.of(effect.spec.attempt)):
+    latest = Identity.of(effect.spec.attempt)
+    if is_free(effect) and denial_of(effect, latest):
         return CallOutcome.DENIED
+    if is_free(effect) and history.permanent_refusal(effect, latest):
+        return CallOutcome.PERMANENTLY_REFUSED
     if confirmed(effect):
         return CallOutcome.CONFIRMED
     if effect.status.state is State.COMMITTED and effect.spec.attempt.confirm:

@@ -15,6 +15,9 @@ from kubeffect.mcp.records import Records
 
 log = logging.getLogger("kubeffect")
 
+_UNPROTECTED = (
+    "Calls under this key were only observed, and not protected: more than one may have been sent."
+)
 _ABOUT_A_RUN: dict[AgentOutcome, str] = {
     "done": "Every step has happened, and is confirmed.",
     "needs_review": "Nothing has happened. A step waits for a person's approval, or was denied.",
@@ -69,15 +72,20 @@ def _no_answer(why: str) -> Json:
     return {"resultType": "complete", "content": [text_content(said)], "isError": True}
 
 
-def _outcome(records: Records, effect: Effect, preface: str = "", **details: object) -> ToolOutcome:
+async def _outcome(
+    records: Records, effect: Effect, preface: str = "", **details: object
+) -> ToolOutcome:
     now = records.now()
     facts = {"action": effect.spec.action, "state": known_state(effect, now).value, **details}
+    was_observed = effect.status.observed or effect.spec.attempt.would_refuse
+    if was_observed or await records.observes(effect.spec.action):
+        preface, facts = f"{_UNPROTECTED} {preface}".rstrip(), facts | {"protected": False}
     return ToolOutcome.of(agents.standing(effect, now), effect.metadata.name, preface, **facts)
 
 
 async def _status(records: Records, name: str) -> ToolOutcome | None:
     effect = await records.find(name)
-    return _outcome(records, effect) if effect else None
+    return await _outcome(records, effect) if effect else None
 
 
 async def _reconcile(records: Records, name: str) -> ToolOutcome | None:
@@ -86,10 +94,10 @@ async def _reconcile(records: Records, name: str) -> ToolOutcome | None:
     effect = await records.ask_for_check(effect)
     effect = await records.wait_while(effect, lambda e: open_request(e) is not None)
     if open_request(effect) is not None:
-        return _outcome(records, effect, "A check was asked for, and has not answered yet.")
+        return await _outcome(records, effect, "A check was asked for, and has not answered yet.")
     answer = effect.status.last_handled_reconcile
     check = answer and {"verdict": answer.verdict.value, "reason": answer.reason}
-    return _outcome(records, effect, check=check)
+    return await _outcome(records, effect, check=check)
 
 
 async def _run_outcome(records: Records, name: str) -> ToolOutcome | None:

@@ -2,12 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
-from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
 from mcp.types import JSONRPCRequest, JSONRPCResponse
-from referencing import Registry
 
 from kubeffect.api.base import Json
 from kubeffect.mcp.upstream import NoReply, Upstream
@@ -44,7 +40,7 @@ class ToolCatalog:
                     if name in self._tools:
                         break
                     ask = JSONRPCRequest(jsonrpc="2.0", id=0, method="tools/list", params=params)
-                    reply = await self._upstream.request(ask)
+                    reply = await self._upstream.forward(ask)
                     if not isinstance(reply, JSONRPCResponse):
                         break
                     self.note(reply.result)
@@ -52,13 +48,3 @@ class ToolCatalog:
                         break
                     params = params | {"cursor": cursor}
         return self._tools.get(name)
-
-
-def schema_violation(schema: Any, value: object) -> str | None:
-    """Why the schema does not admit the value. A schema that cannot be used has no objection."""
-    try:
-        # The empty registry keeps a `$ref` from being fetched.
-        error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(value))
-    except Exception:
-        return None
-    return None if error is None else f"{error.json_path}: {error.message}"[:500]

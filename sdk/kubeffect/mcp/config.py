@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from datetime import timedelta
+from string import Formatter
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
-from kubeffect.api.base import Model
+from kubeffect.api.base import Json, Model
 from kubeffect.api.times import Duration
+from kubeffect.core.effects import call_context
+from kubeffect.core.effects.idempotency import AdoptedKeyTemplate, KeyFormat
 from kubeffect.core.effects.keys import KeyTemplate, check_action
 from kubeffect.errors import InvalidCall
 from kubeffect.manifests import files
@@ -20,6 +23,7 @@ _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _HEADER = re.compile("[A-Za-z0-9][-A-Za-z0-9_]*")
 
 Timeout = Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(hours=1))]
+ErrorTexts = tuple[Annotated[str, Field(min_length=1, max_length=256)], ...]
 
 
 class Tool(Model):
@@ -28,7 +32,11 @@ class Tool(Model):
     key: str | None = None
     ignore: tuple[str, ...] = ()
     timeout: Timeout | None = None
-    not_executed_errors: tuple[Annotated[str, Field(min_length=1, max_length=256)], ...] = ()
+    not_executed_errors: ErrorTexts = ()
+    permanent_errors: ErrorTexts = ()
+    idempotency_key: str | None = None
+    idempotency_format: KeyFormat = "hex"
+    context: Json = Field(default_factory=dict)
     pass_through: StrictBool = False
 
 
@@ -42,11 +50,18 @@ class GatewayConfig(Model):
     unnamed_tools: Literal["Refuse", "PassThrough"] = "Refuse"
     timeout: Timeout = timedelta(seconds=45)
     wait_for_verifier: Annotated[Duration, Field(le=timedelta(minutes=10))] = timedelta(seconds=10)
+    context: Json = Field(default_factory=dict)
     server: ServerAccess = ServerAccess()
 
     @property
     def actions(self) -> set[str]:
         return {tool.action for tool in self.tools if tool.action}
+
+    def for_call(self, tool: Tool) -> Tool:
+        """With what the config says of every tool."""
+        return tool.replace(
+            timeout=tool.timeout or self.timeout, context=self.context | tool.context
+        )
 
     def tool(self, name: str) -> Tool | None:
         """How the server's tool of this name is called. `None` means that it is refused."""
@@ -72,7 +87,11 @@ def load(file: str) -> GatewayConfig:
             documents[1].diagnostic("", "a second document begins. Join it to the first.")
         )
     config = documents[0].as_model(GatewayConfig)
-    if problems := [*_tool_problems(config), *_server_problems(config.server)]:
+    if problems := [
+        *_tool_problems(config),
+        *_context_problems(config),
+        *_server_problems(config.server),
+    ]:
         raise BadManifest(*(documents[0].diagnostic(*problem) for problem in problems))
     return config
 
@@ -100,24 +119,43 @@ def _tool_problems(config: GatewayConfig) -> Iterator[tuple[str, str]]:
         elif tool.action is None or tool.key is None:
             yield path, "give it an action and a key, or passThrough: true if it only reads."
         else:
-            for field, message in _identity_problems(tool.action, tool.key, tool.ignore):
+            for field, message in _identity_problems(tool, tool.action, tool.key):
                 yield f"{path}.{field}", message
 
 
-def _identity_problems(action: str, key: str, ignore: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+def _identity_problems(tool: Tool, action: str, key: str) -> Iterator[tuple[str, str]]:
     try:
         check_action(action)
     except InvalidCall as error:
         yield "action", str(error)
     try:
-        arguments = KeyTemplate(key).arguments
+        if tool.idempotency_key is not None:
+            AdoptedKeyTemplate(tool.idempotency_key)
+    except InvalidCall:
+        yield "idempotencyKey", "name at least one argument, as in 'refund-{request_id}'."
+    try:
+        KeyTemplate(key)
     except InvalidCall as error:
         yield "key", str(error)
         return
     if not key.strip():
         yield "key", "is empty. Write it like 'refund:{request_id}'."
-    if both := arguments & set(ignore):
-        yield "ignore", f"{min(both)} is in the key, so it is part of the call's identity."
+    in_key = [f"{field}." for _, field, _, _ in Formatter().parse(key) if field]
+    for path in tool.ignore:
+        if not all(path.split(".")):
+            yield "ignore", f"{path!r} is not a path. Write it like 'note' or 'order.note'."
+        elif any(field.startswith(f"{path}.") for field in in_key):
+            yield "ignore", f"{path} is in the key, so it is part of the call's identity."
+
+
+def _context_problems(config: GatewayConfig) -> Iterator[tuple[str, str]]:
+    own = {f"tools[{i}].context": t.context for i, t in enumerate(config.tools) if t.context}
+    for path, context in ({"context": config.context} | own).items():
+        try:
+            call_context.checked(config.context | context)
+        except InvalidCall as error:
+            yield path, str(error)
+            return
 
 
 def _server_problems(server: ServerAccess) -> Iterator[tuple[str, str]]:

@@ -4,65 +4,15 @@ A tool that was refused its confirmation often returns an ordinary result, such 
 Nothing in that result tells it from a success.
 """
 
-import re
 from collections.abc import Collection
 
 from mcp.types import JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
-from pydantic.alias_generators import to_snake
 
 from kubeffect.api.base import Json
+from kubeffect.mcp.forms import is_yes
 from kubeffect.mcp.messages import CANCELLED, object_at
 
 _ELICIT = "elicitation/create"
-_CONFIRMS = re.compile("confirm|approv|accept|agree|consent|proceed|continue|sure", re.I)
-_NO = re.compile(r"no?|false|abort|cancel(l?ed)?|declined?|deny|denied|reject(ed)?|stop", re.I)
-_STARTS_WITH_NO = re.compile(rf"\W*(?:{_NO.pattern}|do not|don.t|not now)(?![^\W_])", re.I)
-_YES = re.compile(r"y(es)?|true|ok(ay)?|confirm(ed)?|approved?|accept|agree|proceed|continue", re.I)
-_STARTS_WITH_YES = re.compile(rf"\W*(?:{_YES.pattern})(?![^\W_])", re.I)
-# By whole words, since text is also asked for under `approver` and `confirmation_email`.
-_ASKS_FOR_A_YES = re.compile(
-    r"(^|_)((confirm|approve|accept|agree|proceed|continue|sure)(_|$)"
-    r"|(confirmation|confirmed|approval|approved|consent)$)"
-)
-
-
-def is_yes(question: Json, answer: object) -> bool:
-    """A form can be accepted, and still say no."""
-    if not isinstance(answer, dict) or answer.get("action") != "accept":
-        return False
-    fields = object_at(question, "params", "requestedSchema", "properties")
-    values = {
-        name: field.get("default", False)
-        for name, field in fields.items()
-        if isinstance(field, dict) and field.get("type") == "boolean"
-    } | object_at(answer, "content")
-    texts = {name: value for name, value in values.items() if isinstance(value, str)}
-    if not all(_lets_it_go_on(name, object_at(fields, name), texts[name]) for name in texts):
-        return False
-    unticked = [name for name, value in values.items() if value is False]
-    has_a_tick = any(value is True for value in values.values())
-    return not unticked or (has_a_tick and not any(map(_CONFIRMS.search, unticked)))
-
-
-def _lets_it_go_on(name: str, field: Json, value: str) -> bool:
-    """A field that asks whether to go on needs a yes. Another may hold a reason or a detail."""
-    asks = bool(_ASKS_FOR_A_YES.search(to_snake(name)))
-    if not isinstance(choices := field.get("oneOf", field.get("enum")), list):
-        return bool(_YES.fullmatch(value.strip())) if asks else not _NO.fullmatch(value.strip())
-    labels = [(value, value), *(pair for choice in choices for pair in _labels(choice))]
-    yeses = {choice for choice, label in labels if _STARTS_WITH_YES.match(label)}
-    noes = {choice for choice, label in labels if _STARTS_WITH_NO.match(label)}
-    others = {choice for choice, _ in labels} - noes
-    if not (asks or yeses or noes):
-        return True
-    return value in others and (value in yeses or (bool(noes) and others == {value}))
-
-
-def _labels(choice: object) -> list[tuple[str, str]]:
-    """Its value, beside each text that it goes by."""
-    if not isinstance(choice, dict):
-        return [(str(choice), str(choice))]
-    return [(str(choice.get("const")), str(choice.get(part))) for part in ("const", "title")]
 
 
 class Consent:

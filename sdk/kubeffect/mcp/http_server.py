@@ -5,13 +5,12 @@ import hmac
 import ipaddress
 import logging
 import os
-import secrets
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import uvicorn
-from mcp.server.streamable_http import MCP_SESSION_ID_HEADER, StreamableHTTPServerTransport
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.transport_security import (
     RequestBodyLimitMiddleware,
     TransportSecurityMiddleware,
@@ -22,23 +21,20 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from kubeffect.errors import SetupError
 from kubeffect.mcp import messages
+from kubeffect.mcp.http_sessions import GRACE_SECONDS, HttpSessions
 from kubeffect.mcp.relay import Gateway, Relay
 from kubeffect.mcp.servers import MAX_MESSAGE_BYTES
-from kubeffect.mcp.sessions import Session
 from kubeffect.mcp.stateless_http import exchange, json_response
 
 log = logging.getLogger("kubeffect")
 
 TOKEN_VARIABLE = "KUBEFFECT_MCP_TOKEN"
 PATH = "/mcp"
-MAX_SESSIONS = 64
 
-_IDLE_SECONDS = 1800
-_GRACE_SECONDS = 10
 _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 
 
@@ -94,7 +90,7 @@ async def serve(gateway: Gateway, endpoint: HttpEndpoint, stop: asyncio.Event) -
         lifespan="off",
         ws="none",
         log_config=None,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        timeout_graceful_shutdown=GRACE_SECONDS,
     )
     # By default a signal cuts every stream, and a call that then ends could not be answered.
     AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
@@ -121,8 +117,7 @@ class _App:
         self._stop = stop
         self._security = TransportSecurityMiddleware(endpoint.security())
         self._shared = Relay(gateway)
-        self._transports: dict[str, StreamableHTTPServerTransport] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._sessions = HttpSessions(gateway, stop)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -132,9 +127,9 @@ class _App:
         if refusal := await self._refusal(request, session, has_sessions):
             await refusal(scope, receive, send)
         elif session is not None:
-            await self._transports[session].handle_request(scope, receive, send)
+            await self._sessions.handle(session, scope, receive, send)
         elif has_sessions:
-            await self._open_session(scope, receive, send)
+            await self._sessions.open(scope, receive, send)
         else:
             if self._shared.ended.is_set():
                 self._shared = Relay(self._gateway)
@@ -142,7 +137,7 @@ class _App:
 
     async def close(self) -> None:
         self._stop.set()
-        await asyncio.gather(self._shared.close(), *self._tasks)
+        await asyncio.gather(self._shared.close(), self._sessions.closed())
 
     async def _refusal(
         self, request: Request, session: str | None, has_sessions: bool
@@ -153,40 +148,10 @@ class _App:
             return Response("Send the gateway's token.", 401, {"WWW-Authenticate": "Bearer"})
         if request.scope["path"].rstrip("/") != PATH:
             return Response(f"The gateway is at {PATH}.", 404)
-        if session is not None and session not in self._transports:
+        if session is not None and session not in self._sessions:
             return json_response(messages.invalid_request("The session has ended."), 404)
         if session is None and request.method != "POST":
             return Response(status_code=405, headers={"Allow": "POST"})
-        if has_sessions and session is None and len(self._transports) >= MAX_SESSIONS:
-            return json_response(messages.invalid_request("Too many sessions are open."), 503)
+        if has_sessions and session is None and self._sessions.are_all_busy:
+            return json_response(messages.invalid_request("Every session is busy. Try again."), 503)
         return None
-
-    async def _open_session(self, scope: Scope, receive: Receive, send: Send) -> None:
-        session, ready, is_open = secrets.token_hex(16), asyncio.Event(), False
-        transport = StreamableHTTPServerTransport(session, idle_timeout=_IDLE_SECONDS)
-        self._transports[session] = transport
-
-        async def run() -> None:
-            try:
-                async with transport.connect() as streams:
-                    ready.set()
-                    assert transport.idle_scope is not None
-                    with transport.idle_scope:
-                        await Session(self._gateway, *streams).run(self._stop, _GRACE_SECONDS)
-            finally:
-                del self._transports[session]
-                await transport.terminate()
-
-        async def watch(message: Message) -> None:
-            nonlocal is_open
-            is_open |= message.get("status", 400) < 400
-            await send(message)
-
-        self._tasks.add(task := asyncio.create_task(run()))
-        task.add_done_callback(self._tasks.discard)
-        try:
-            await ready.wait()
-            await transport.handle_request(scope, receive, watch)
-        finally:
-            if not is_open:
-                await transport.terminate()

@@ -27,6 +27,14 @@ _ADVICE: dict[str, str] = {
     ),
     CallOutcome.DENIED: f"It has not run, since a person denied it. {_NO_WAY_ROUND}",
     CallOutcome.FAILED: "It did not happen, and may be called again.",
+    CallOutcome.PERMANENTLY_REFUSED: (
+        "It did not happen, and these arguments are refused for good. Do not repeat them."
+    ),
+}
+_OBSERVED: dict[AgentOutcome, str] = {
+    "done": "It has happened.",
+    "did_not_run": "It did not happen.",
+    "not_sure_if_saved": "Nobody knows whether it happened.",
 }
 
 
@@ -39,9 +47,23 @@ class ToolOutcome:
     details: Json = field(default_factory=dict)
 
     @classmethod
-    def of(cls, standing: CallOutcome, effect: str, preface: str = "", **details: object) -> Self:
+    def of(
+        cls, standing: CallOutcome, effect: str | None, preface: str = "", **details: object
+    ) -> Self:
         message = f"{preface} {_ADVICE[standing]}".lstrip()
         return cls(standing.outcome, standing.value, message, effect, details)
+
+    @classmethod
+    def of_observed(
+        cls, standing: CallOutcome, effect: str | None, preface: str = "", **details: object
+    ) -> Self:
+        """For a call under `mode: Observe`. It speaks of this one call, and not of its key."""
+        message = (
+            f"{preface} {_OBSERVED[standing.outcome]} This call was not protected, since its "
+            "policy only observes: a repeat would be sent again."
+        ).lstrip()
+        facts = details | {"protected": False}
+        return cls(standing.outcome, standing.value, message, effect, facts)
 
     @classmethod
     def of_refusal(cls, error: EffectError) -> Self:

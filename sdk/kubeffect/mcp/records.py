@@ -3,15 +3,18 @@
 import asyncio
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
 from kubeffect.api.effect import Effect
+from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import RunOutcome
 from kubeffect.concurrency import pauses
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.engine import threads
 from kubeffect.engine.context import LedgerContext
+from kubeffect.errors import LedgerUnavailable
 from kubeffect.mcp.config import GatewayConfig
 from kubeffect.services import query, reconcile
 
@@ -27,6 +30,14 @@ class Records:
 
     def now(self) -> datetime:
         return self.context.now()
+
+    async def observes(self, action: str) -> bool:
+        """Whether its policy has `mode: Observe`. With the ledger away, the last read decides."""
+        policies = self.context.policies
+        with suppress(LedgerUnavailable):
+            await self._offload(lambda: policies.refresh(self.context.deadline()))
+        policy = policies.governing(action)
+        return isinstance(policy, EffectPolicy) and policy.spec.observes
 
     async def get(self, name: str) -> Effect | None:
         effect = await self.get_of_any_action(name)

@@ -3,12 +3,15 @@
 import asyncio
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 from mcp.types import (
     CONNECTION_CLOSED,
     INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
+    ErrorData,
+    JSONRPCError,
     JSONRPCMessage,
     JSONRPCNotification,
     JSONRPCRequest,
@@ -18,11 +21,12 @@ from mcp.types import (
 from kubeffect.api.base import Json
 from kubeffect.mcp import messages
 from kubeffect.mcp.builtin_tools import BUILTIN_TOOLS
-from kubeffect.mcp.catalog import ToolCatalog, schema_violation
+from kubeffect.mcp.catalog import ToolCatalog
 from kubeffect.mcp.config import GatewayConfig, Tool, folded
+from kubeffect.mcp.exchange import Turn
 from kubeffect.mcp.messages import CALL, Listener, Reply
 from kubeffect.mcp.outcomes import refused, without_outcome
-from kubeffect.mcp.protected_call import ProtectedCall, Turn
+from kubeffect.mcp.protected_call import ProtectedCall
 from kubeffect.mcp.records import Records
 from kubeffect.mcp.servers import ServerConnection
 from kubeffect.mcp.upstream import NoReply, Upstream
@@ -48,12 +52,17 @@ class Relay:
         self._config = gateway.config
         self._records = gateway.records
         self._client = client
-        self._upstream = Upstream(gateway.server, self._unaddressed)
-        self._catalog = ToolCatalog(self._upstream)
-        self._calls: dict[ProtectedCall, asyncio.Task[Json]] = {}
+        self._upstream = Upstream(gateway.server, self._unaddressed, lambda: self._catalog.forget())
+        self._catalog: ToolCatalog = ToolCatalog(self._upstream)
+        self._calls: dict[ProtectedCall, asyncio.Task[Json | ErrorData]] = {}
         self._answering = 0
         self._is_closing = False
         self.ended = self._upstream.ended
+
+    @property
+    def has_calls(self) -> bool:
+        """One may wait for the client's input, with no request open."""
+        return bool(self._calls)
 
     async def answer(self, request: JSONRPCRequest, listener: Listener) -> Reply:
         """Cancelling this cancels the request."""
@@ -65,7 +74,7 @@ class Relay:
                 return messages.error(request.id, METHOD_NOT_FOUND, f"Spell it {CALL}.")
             if self._answering > MAX_AT_ONCE:
                 return messages.error(request.id, INTERNAL_ERROR, "Too many requests are open.")
-            reply = await self._upstream.request(request, listener)
+            reply = await self._upstream.forward(request, listener)
             if request.method == "tools/list" and isinstance(reply, JSONRPCResponse):
                 reply.result = self._listing(reply.result)
             return reply
@@ -125,7 +134,7 @@ class Relay:
             message = "A call has a `name`, which is text, and `arguments`, which are an object."
             return messages.error(request.id, INVALID_PARAMS, message)
         turn = Turn(request, listener)
-        if resumed := next((call for call in self._calls if call.resume(turn)), None):
+        if resumed := next((call for call in self._calls if call.exchange.resume(turn)), None):
             result = await self._follow(resumed, turn)
         elif self._is_closing or max(self._answering, len(self._calls) + 1) > MAX_AT_ONCE:
             result = refused("Busy", "The gateway is busy, or stopping. Call again later.")
@@ -135,38 +144,37 @@ class Relay:
             result = refused("ToolNotAllowed", "The gateway's config does not allow this tool.")
         elif tool.pass_through:
             return await self._pass_through(name, request, listener)
+        elif params.get("task") is None:
+            result = await self._protect(tool, turn)
+        elif tool.action and await self._records.observes(tool.action):
+            return await self._pass_through(name, request, listener)
         else:
-            result = await self._protect(tool, arguments or {}, turn)
+            result = refused("TaskNotAllowed", "This tool cannot run as a task. Call it directly.")
+        if isinstance(result, ErrorData):
+            return JSONRPCError(jsonrpc="2.0", id=request.id, error=result)
         return JSONRPCResponse(jsonrpc="2.0", id=request.id, result=result)
 
     async def _pass_through(self, name: str, request: JSONRPCRequest, listener: Listener) -> Reply:
         envelope = messages.envelope_of(request)
         listed = await self._catalog.find(name, envelope) if envelope else None
-        reply = await self._upstream.request(request, listener, listed)
+        reply = await self._upstream.forward(request, listener, listed)
         if isinstance(reply, JSONRPCResponse):
             reply.result = without_outcome(reply.result)
         return reply
 
-    async def _protect(self, tool: Tool, arguments: Json, turn: Turn) -> Json:
-        if (turn.request.params or {}).get("task") is not None:
-            return refused("TaskNotAllowed", "This tool cannot run as a task. Call it directly.")
-        if len({folded(name) for name in arguments}) < len(arguments):
-            return refused("InvalidArgument", "Two arguments differ only in letter case.")
+    async def _protect(self, tool: Tool, turn: Turn) -> Json | ErrorData:
         listed = await self._catalog.find(tool.name, messages.envelope_of(turn.request))
-        # The server would reject them too, but then its error would be a doubt that blocks the key.
-        if listed and (why := schema_violation(listed.get("inputSchema"), arguments)):
-            return refused("InvalidArgument", f"The arguments do not fit the tool. {why}")
-        timeout = (tool.timeout or self._config.timeout).total_seconds()
-        call = ProtectedCall(tool, listed, timeout, self._upstream, turn)
+        call = ProtectedCall(self._config.for_call(tool), listed, self._upstream, turn)
         self._calls[call] = asyncio.create_task(call.run(self._records))
         self._calls[call].add_done_callback(lambda _: self._calls.pop(call))
         return await self._follow(call, turn)
 
-    async def _follow(self, call: ProtectedCall, turn: Turn) -> Json:
+    async def _follow(self, call: ProtectedCall, turn: Turn) -> Json | ErrorData:
         """Until the call ends, or has a question for the client."""
         running = self._calls[call]
         try:
-            await asyncio.wait([running, turn.question], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [running, turn.question]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
             running.cancel()
             raise

@@ -8,8 +8,9 @@ from pydantic import ValidationError
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import MAX_RESULT_BYTES
-from kubeffect.mcp.catalog import schema_violation
+from kubeffect.mcp.messages import object_at
 from kubeffect.mcp.outcomes import text_content
+from kubeffect.mcp.schemas import violation
 
 # Tells the server's own result from one that a verifier, a person or other code has recorded.
 _WRAPPER = "mcpResult"
@@ -36,19 +37,18 @@ def stored(result: Json) -> Json:
 
 def replay(data: Any, listed: Json | None) -> tuple[Json, str]:
     """A result that the tool's output schema admits, and what to say about it."""
+    schema = (listed or {}).get("outputSchema")
     own = data.get(_WRAPPER) if isinstance(data, dict) else None
     if not (isinstance(own, dict) and is_final({"content": []} | own)):
-        own = {} if data is None else {"structuredContent": data}
+        own = {} if data is None else _as_result(data, schema)
     if "content" not in own and "structuredContent" in own:
         own = own | {"content": [text_content(json.dumps(own["structuredContent"]))]}
     result = {"content": own.get("content", [])}
     note = "This call was made before, and was not sent again."
     if not own:
         note += " Its result was not stored."
-    structured, schema = own.get("structuredContent"), (listed or {}).get("outputSchema")
-    fits = (
-        isinstance(structured, dict) if schema is None else not schema_violation(schema, structured)
-    )
+    structured = own.get("structuredContent")
+    fits = isinstance(structured, dict) if schema is None else not violation(schema, structured)
     if fits and "structuredContent" in own:
         result["structuredContent"] = structured
     elif schema is not None:
@@ -56,3 +56,13 @@ def replay(data: Any, listed: Json | None) -> tuple[Json, str]:
         result["isError"] = True
         note += " It is flagged as an error only for lack of a result in the tool's format."
     return result, note
+
+
+def _as_result(data: object, schema: object) -> Json:
+    """For any JSON that was seeded, or that a verifier, a person or other code has recorded."""
+    # Python's SDK gives this schema to a tool that returns anything but an object.
+    is_wrapped = object_at(schema, "properties").keys() == {"result"} and violation(schema, data)
+    return {
+        "content": [text_content(data if isinstance(data, str) else json.dumps(data))],
+        "structuredContent": {"result": data} if is_wrapped else data,
+    }

@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kubeffect.engine import processes
 from kubeffect.errors import SetupError
+from kubeffect.mcp import http_client, surrogates
 from kubeffect.mcp.config import ServerAccess
 
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -22,6 +23,8 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 
 class ServerConnection(Protocol):
     is_child: bool
+    has_redirected: bool
+    """What answered with a redirect may have acted, so after one no refusal is proof."""
 
     def __call__(self) -> Any:
         """A context manager that gives the SDK's pair of streams, and the server's process."""
@@ -45,7 +48,9 @@ def server_for(command: Sequence[str], access: ServerAccess) -> ServerConnection
     # The SDK adds only HOME, PATH and the like. With HOME, the child would find ~/.kube/config.
     environment = {"KUBECONFIG": os.devnull} | {name: _value(name) for name in access.environment}
     return _ChildServer(
-        StdioServerParameters(command=command[0], args=[*command[1:]], env=environment)
+        StdioServerParameters(
+            command=command[0], args=[*command[1:]], env=environment, encoding=surrogates.ENCODING
+        )
     )
 
 
@@ -67,6 +72,7 @@ def _children_with_sessions() -> set[int]:
 
 class _ChildServer:
     is_child = True
+    has_redirected = False
 
     def __init__(self, parameters: StdioServerParameters) -> None:
         self._parameters = parameters
@@ -90,6 +96,7 @@ class _ChildServer:
 
 class _UrlServer:
     is_child = False
+    has_redirected = False
 
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         try:
@@ -103,12 +110,11 @@ class _UrlServer:
         for name, value in self._headers.items():
             if not (value.isascii() and value.isprintable()):
                 raise SetupError(f"The value for the header {name} is not one line of ASCII.")
-        self._has_redirected = False
 
     @asynccontextmanager
     async def __call__(self) -> AsyncIterator[Any]:
         async with (
-            httpx2.AsyncClient(
+            http_client.Client(
                 headers=self._headers,
                 timeout=httpx2.Timeout(10, read=None),
                 limits=httpx2.Limits(max_connections=None),
@@ -124,10 +130,10 @@ class _UrlServer:
             yield *streams, None
 
     async def _note(self, response: httpx2.Response) -> None:
-        self._has_redirected |= response.is_redirect
+        self.has_redirected |= response.is_redirect
 
     def was_never_sent(self, cause: object) -> bool:
         """A connection may also be refused after a redirect, or to a GET that resumes a reply."""
         if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
             return False
-        return cause.request.method == "POST" and not self._has_redirected
+        return cause.request.method == "POST" and not self.has_redirected

@@ -13,11 +13,9 @@ from mcp.types import (
     JSONRPCRequest,
     RequestId,
 )
-from pydantic import ValidationError
 
 from kubeffect.mcp import messages
 from kubeffect.mcp.relay import Gateway, Relay
-from kubeffect.mcp.servers import MAX_MESSAGE_BYTES
 
 _LAST_REPLIES_SECONDS = 15
 
@@ -30,6 +28,10 @@ class Session:
         self._outgoing = outgoing
         self._relay = Relay(gateway, self._send)
         self._open: dict[RequestId, asyncio.Task[None]] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._open) or self._relay.has_calls
 
     async def run(self, stop: asyncio.Event, grace: float) -> bool:
         """Until either side leaves, or `stop` is set. Returns whether the server left first."""
@@ -58,10 +60,6 @@ class Session:
             async for item in self._incoming:
                 if not isinstance(item, Exception):
                     await self._dispatch(item.message, item.metadata)
-                elif isinstance(item, ValidationError) and _is_batch(item):
-                    limit = f"{MAX_MESSAGE_BYTES // 2**20} MiB"
-                    refusal = f"Send one message a line, of at most {limit}, and no batch."
-                    await self._send(messages.invalid_request(refusal))
 
     async def _dispatch(self, message: JSONRPCMessage, metadata: object) -> None:
         if isinstance(message, JSONRPCRequest):
@@ -87,8 +85,3 @@ class Session:
             raise
         finally:
             del self._open[request.id]
-
-
-def _is_batch(error: ValidationError) -> bool:
-    first = error.errors()[0]
-    return isinstance(first["input"], list) and len(first["loc"]) == 1

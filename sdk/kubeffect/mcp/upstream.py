@@ -12,16 +12,23 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcp.shared.exceptions import SessionNotFoundError
-from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
-from mcp.types import JSONRPCMessage, JSONRPCNotification, JSONRPCRequest, JSONRPCResponse
+from mcp.types import (
+    ErrorData,
+    JSONRPCError,
+    JSONRPCMessage,
+    JSONRPCNotification,
+    JSONRPCRequest,
+    JSONRPCResponse,
+)
 
 from kubeffect.api.base import Json
 from kubeffect.api.worker import Process
-from kubeffect.mcp import messages
+from kubeffect.mcp import messages, refusals
 from kubeffect.mcp.consent import Consent, OpenQuestions
+from kubeffect.mcp.handshake import INITIALIZE, INITIALIZED, Handshake
+from kubeffect.mcp.http_client import NO_SESSION, Rejected
 from kubeffect.mcp.messages import Listener, Reply, meta_of, with_meta
 from kubeffect.mcp.servers import ServerConnection
 
@@ -29,6 +36,7 @@ log = logging.getLogger("kubeffect")
 
 _MAX_QUEUED = 1024
 _CLOSING_SECONDS = 10
+_HANDSHAKE_SECONDS = 10
 
 Unaddressed = Callable[[JSONRPCRequest | JSONRPCNotification, list[Listener]], Awaitable[None]]
 """Takes a message that names no request, with the listeners of those that it may be about."""
@@ -42,6 +50,13 @@ class NotSent(NoReply):
     """The server cannot have seen the request."""
 
 
+class Refused(NoReply):
+    """The server turned the request away, before any tool could run."""
+
+    def __init__(self, error: ErrorData) -> None:
+        self.error = error
+
+
 class ConnectionLost(NoReply):
     pass
 
@@ -52,12 +67,21 @@ class _Pending:
     listener: Listener | None
     progress_token: object
     consent: Consent
+    session: int
     reply: asyncio.Future[Reply] = field(default_factory=asyncio.Future)
     may_be_sent: bool = False
+    may_have_begun: bool = False
+    """The server has reported progress, or asked the client something, since it was sent."""
 
 
 class Upstream:
-    def __init__(self, connect: ServerConnection, unaddressed: Unaddressed) -> None:
+    def __init__(
+        self,
+        connect: ServerConnection,
+        unaddressed: Unaddressed,
+        on_lost_session: Callable[[], None],
+    ) -> None:
+        self.handshake = Handshake()
         self.ended = asyncio.Event()
         self.is_child = connect.is_child
         self.process: Process | None = None
@@ -68,7 +92,10 @@ class Upstream:
         self._outbox: asyncio.Queue[SessionMessage] = asyncio.Queue(_MAX_QUEUED)
         self._pending: dict[object, _Pending] = {}
         self._ids = itertools.count(1)
-        self._handshake_headers: dict[str, str] = {}
+        self._on_lost_session = on_lost_session
+        self._session = 0
+        self._is_session_lost = False
+        self._renewing = asyncio.Lock()
         self._running: asyncio.Task[None] | None = None
 
     async def request(
@@ -79,6 +106,48 @@ class Upstream:
         consent: Consent | None = None,
     ) -> Reply:
         """Cancelling this cancels the request. `listed` describes the tool that it calls."""
+        if (self._is_session_lost or self._renewing.locked()) and request.method != INITIALIZE:
+            await self._renew_session()
+        return await self._exchange(request, listener, listed, consent)
+
+    async def forward(
+        self, request: JSONRPCRequest, listener: Listener | None = None, listed: Json | None = None
+    ) -> Reply:
+        """For what is not protected. If it met a session that had ended, it is sent in the next."""
+        session = self._session
+        try:
+            try:
+                return await self.request(request, listener, listed)
+            except Refused:
+                if not self._is_session_lost and self._session == session:
+                    raise
+            return await self.request(request, listener, listed)
+        except Refused as refusal:
+            return JSONRPCError(jsonrpc="2.0", id=request.id, error=refusal.error)
+
+    async def _renew_session(self) -> None:
+        async with self._renewing:
+            if not self._is_session_lost or self.handshake.initialize is None:
+                return
+            try:
+                async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                    reply = await self._exchange(self.handshake.initialize)
+                    if isinstance(reply, JSONRPCError):
+                        raise Refused(reply.error)
+                    self.send(INITIALIZED)
+                    for setting in list(self.handshake.settings.values()):
+                        await self._exchange(setting)
+            except (ConnectionLost, TimeoutError):
+                raise NotSent from None  # That is, the request which waits for the session.
+            log.info("The server had ended its session, so a new one was opened.")
+
+    async def _exchange(
+        self,
+        request: JSONRPCRequest,
+        listener: Listener | None = None,
+        listed: Json | None = None,
+        consent: Consent | None = None,
+    ) -> Reply:
         own_id = next(self._ids)
         sent = request.model_copy(update={"id": own_id})
         token = meta_of(request.params).get("progressToken")
@@ -87,8 +156,11 @@ class Upstream:
             sent.params = with_meta(request.params, {"progressToken": token})
         if self.ended.is_set() or self._outbox.full():
             raise NotSent
-        self._outbox.put_nowait(self._outgoing(sent, messages.routing_headers(request, listed)))
-        pending = self._pending[own_id] = _Pending(request, listener, token, consent or Consent())
+        is_opening = request.method == INITIALIZE
+        headers = NO_SESSION if is_opening else messages.routing_headers(request, listed)
+        self._outbox.put_nowait(self._outgoing(sent, headers))
+        pending = _Pending(request, listener, token, consent or Consent(), self._session)
+        self._pending[own_id] = pending
         try:
             reply = await pending.reply
         except asyncio.CancelledError:
@@ -103,9 +175,9 @@ class Upstream:
         if isinstance(reply, JSONRPCResponse):
             if SUBSCRIPTION_ID_META_KEY in meta_of(reply.result):
                 reply.result = with_meta(reply.result, {SUBSCRIPTION_ID_META_KEY: request.id})
-            if request.method == "initialize":
-                version = str(reply.result.get("protocolVersion"))
-                self._handshake_headers = {MCP_PROTOCOL_VERSION_HEADER: version}
+            self.handshake.note(request, reply.result)
+            if is_opening:
+                self._session, self._is_session_lost = self._session + 1, False
         return reply
 
     def send(self, message: JSONRPCMessage) -> None:
@@ -125,7 +197,7 @@ class Upstream:
     def _outgoing(self, message: JSONRPCMessage, headers: Json | None = None) -> SessionMessage:
         if self._running is None and not self.ended.is_set():
             self._running = asyncio.create_task(self._run())
-        metadata = ClientMessageMetadata(headers=headers or self._handshake_headers)
+        metadata = ClientMessageMetadata(headers=headers or self.handshake.headers)
         return SessionMessage(message, metadata)
 
     async def _run(self) -> None:
@@ -171,30 +243,45 @@ class Upstream:
                 await self._pass_on(item.message)
             else:
                 self._settle(item.message, item.metadata)
-                if getattr(item.metadata, "error_type", None) is SessionNotFoundError:
-                    return
 
     def _settle(self, reply: Reply, metadata: object) -> None:
         pending = self._pending.get(reply.id)
         if pending is None or pending.reply.done() or not pending.may_be_sent:
             return
         # Metadata never crosses the wire: with it, the error is the SDK's own.
-        if getattr(metadata, "error_type", None) is None:
-            pending.reply.set_result(reply)
-        elif self._connect.was_never_sent(getattr(metadata, "cause", None)):
-            pending.reply.set_exception(NotSent)
+        if isinstance(cause := getattr(metadata, "cause", None), Rejected):
+            if cause.lost_session and pending.session == self._session:
+                self._is_session_lost = True
+                self._on_lost_session()
+            self._fail(pending, cause.error, is_before_tool=cause.is_before_tool)
+        elif getattr(metadata, "error_type", None) is not None:
+            is_unsent = self._connect.was_never_sent(cause)
+            pending.reply.set_exception(NotSent if is_unsent else ConnectionLost)
+        elif isinstance(reply, JSONRPCError):
+            self._fail(pending, reply.error)
         else:
-            pending.reply.set_exception(ConnectionLost)
+            pending.reply.set_result(reply)
+
+    def _fail(self, pending: _Pending, error: ErrorData, *, is_before_tool: bool = False) -> None:
+        is_refusal = is_before_tool or (
+            refusals.is_before_tool(error) and not pending.may_have_begun
+        )
+        if is_refusal and not self._connect.has_redirected:
+            pending.reply.set_exception(Refused(error))
+        else:
+            pending.reply.set_result(JSONRPCError(jsonrpc="2.0", id=None, error=error))
 
     def _by_token(self, token: object) -> _Pending | None:
         found = (p for p in self._pending.values() if p.progress_token == token)
         return None if token is None else next(found, None)
 
     async def _pass_on(self, message: JSONRPCRequest | JSONRPCNotification) -> None:
-        calls = (p for p in self._pending.values() if p.request.method == messages.CALL)
-        self._questions.from_server(
-            message, [p.consent for p in calls if p.may_be_sent and not p.reply.done()]
-        )
+        sent = (p for p in self._pending.values() if p.may_be_sent and not p.reply.done())
+        calls = [p for p in sent if p.request.method == messages.CALL]
+        self._questions.from_server(message, [call.consent for call in calls])
+        if isinstance(message, JSONRPCRequest) and message.method != "ping":
+            for call in calls:
+                call.may_have_begun = True
         params, about = message.params or {}, None
         subscription = meta_of(params).get(SUBSCRIPTION_ID_META_KEY)
         if isinstance(subscription, int | str):
@@ -202,6 +289,7 @@ class Upstream:
                 return
             message.params = with_meta(params, {SUBSCRIPTION_ID_META_KEY: about.request.id})
         elif about := self._by_token(params.get("progressToken")):
+            about.may_have_begun = True
             token = meta_of(about.request.params)["progressToken"]
             message.params = params | {"progressToken": token}
         if about and about.listener:
