@@ -1,0 +1,34 @@
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kubeffect.local.binaries import fetch
+
+NODE = "nodejs==22.22.3"
+PACKAGES = Path(__file__).with_name("packages.txt").read_text().split()
+
+
+@pytest.fixture(scope="session")
+def run_suite(tmp_path_factory):
+    """Runs every scenario against a URL, and gives the checks of each."""
+    home, programs = tmp_path_factory.mktemp("suite"), fetch(NODE)
+    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    flags = ("--prefix", home, "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund")
+    subprocess.run([programs / "npm", "install", *flags, *PACKAGES], env=environment, check=True)
+
+    def run(url):
+        results = tmp_path_factory.mktemp("results")
+        suite = [home / "node_modules/.bin/conformance", "server", "--suite", "all"]
+        subprocess.run([*suite, "--url", url, "--output-dir", results], env=environment)
+        return {
+            re.sub(r"^server-|-\d{4}-\d\d-\d\dT.*", "", file.parent.name): json.loads(
+                file.read_text()
+            )
+            for file in results.glob("*/checks.json")
+        }
+
+    return run
