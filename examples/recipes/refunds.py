@@ -16,6 +16,8 @@ WORTH_RETRYING = (
 )
 
 
+# If your service already sends an Idempotency-Key, name it with idempotency_key="...". Under a new
+# one, the provider would not recognise a refund that the old code had made.
 @kubeffect.protect("payments.refund", key="refund:{request_id}", integrated_only=True)
 def refund(request_id: str, payment: str, amount: int) -> str:
     transport = Transport(idempotency_header="Idempotency-Key")

@@ -61,3 +61,10 @@ def test_a_not_executed_from_another_process_does_not_speak_for_the_call_that_aw
     with suppress(NotExecuted):
         ledger.call("shop.outer", outer, key="outer")
     assert ledger.get("outer").state == "AMBIGUOUS"
+
+
+def test_an_errors_repr_names_its_effect():
+    error = kubeffect.AmbiguousEffect("Unknown.", key="refund:7", name="refund-7", namespace="shop")
+    assert repr(error) == (
+        "AmbiguousEffect('Unknown.', key='refund:7', name='refund-7', namespace='shop')"
+    )

@@ -106,6 +106,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def read_body(self):
         self.seen.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        while self.headers["Transfer-Encoding"] and (size := int(self.rfile.readline(), 16)):
+            self.seen.body += self.rfile.read(size + 2)[:-2]
+        if self.headers["Transfer-Encoding"]:
+            self.rfile.readline()
 
     def log_message(self, *_):
         pass

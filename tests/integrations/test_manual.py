@@ -17,7 +17,7 @@ def test_the_examples_print_what_they_say_and_act_once_each(
     call, server, mail, postgres, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server.replies += [answer(422, {"error": "no such payment"}), *[answer()] * 4]
+    server.replies += [answer(422, {"error": "no such payment"}), *[answer()] * 5]
     server.replies.append(declined("stolen_card"))
     postgres.execute("CREATE TABLE payouts (request text PRIMARY KEY, cents int CHECK (cents > 0))")
     settings = {"PAYMENTS_URL": server.url, "STRIPE_URL": server.url, "STRIPE_KEY": "sk_test_1"}
@@ -34,10 +34,10 @@ def test_the_examples_print_what_they_say_and_act_once_each(
     done = call.space.run(sys.executable, tmp_path / "examples.py", role="executor")
 
     assert done.stdout.splitlines() == re.findall(r"# prints: (.*)", program)
-    paths = ["/refunds"] * 4 + ["/v1/refunds", "/v1/payment_intents"]
+    paths = ["/refunds"] * 3 + ["/payouts", "/refunds", "/v1/refunds", "/v1/payment_intents"]
     paths.append("/2015-03-31/functions/bill/invocations")
     assert [seen.path for seen in server.seen] == paths
-    assert len({seen.headers["Idempotency-Key"] for seen in server.seen} - {None}) == 6
+    assert len({seen.headers["Idempotency-Key"] for seen in server.seen} - {None}) == 7
     assert [message.rcpt_tos for message in mail.accepted] == [["customer@example.com"]]
     assert postgres.execute("SELECT * FROM payouts") == [("req_5", 500), ("req_6", 600)]
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from kubeffect.client.sends import ClientRefusal, Sends
+from kubeffect.client.writes import Writes
 from kubeffect.core.effects import endings
 from kubeffect.core.effects.arguments import Unusable, plain
+from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.reports import Report
 from kubeffect.core.effects.status_codes import status_of
 from kubeffect.engine import threads
@@ -58,16 +60,20 @@ def claim_lost(held: Permit) -> AmbiguousEffect:
 class Frame:
     """One running executor, and what the protected calls inside it have done."""
 
-    def __init__(self, held: Permit, *, integrated_only: bool) -> None:
+    def __init__(
+        self, held: Permit, idempotency: IdempotencyOptions, *, integrated_only: bool
+    ) -> None:
         self.held = held
         self.integrated_only = integrated_only
         self.attempt = Attempt(held)
         self.sends = Sends()
+        self.writes = Writes(held, idempotency)
 
     def conclude(self, error: Exception | None = None) -> None:
         """As the executor returns or raises. A client may raise a refusal in place of either."""
         for conclusion in conclusions:
             conclusion(self, error)
+        self.writes.warn_if_key_was_not_sent()
 
     def report_of(self, error: BaseException) -> Report:
         """It only gathers the facts: `core` chooses between `FAILED` and `AMBIGUOUS`."""

@@ -104,7 +104,9 @@ class Invocation:
                 "Pass a copy of anything that other code may alter."
             )
             raise held.subject.error(ArgumentsMismatch, "ChangedWhileWaiting", message)
-        frame = Frame(held, integrated_only=self.call.executor.integrated_only)
+        frame = Frame(
+            held, self.call.intent.idempotency, integrated_only=self.call.executor.integrated_only
+        )
         running.set(frame)
         self._was_sent, self._report = True, Report(Reason.RAISED)
         self.trace.attempt, self.trace.outcome = held.attempt.number, "UNRECORDED"

@@ -63,6 +63,8 @@ class Sends:
         # Of the latest reply, unless that was a success.
         self.error_status: int | None = None
         self.handed_over: Rejections = {}
+        # Streams that were read ahead and have not been sent, by id: each, and all of its chunks.
+        self.unsent: dict[int, tuple[object, object]] = {}
 
     def add(self) -> bool:
         """False once the executor has ended, and its report may be on the way."""
@@ -71,6 +73,7 @@ class Sends:
                 return False
             self._count += 1
             self._is_used = True
+            self.error_status = None
             return True
 
     def remove(self) -> None:

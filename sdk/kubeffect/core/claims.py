@@ -19,7 +19,7 @@ from kubeffect.api.effect import (
 from kubeffect.api.policy import Verification, When
 from kubeffect.api.times import format_time
 from kubeffect.api.worker import Worker
-from kubeffect.core.effects import call_context, counts, history, idempotency, workers
+from kubeffect.core.effects import call_context, counts, history, idempotency, workers, write_keys
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import ANY_ARGUMENTS, Identity, is_same_call
@@ -458,5 +458,6 @@ def _with_attempt(effect: Effect, attempt: AttemptSpec, grant: Grant, now: datet
     effect = heard_from_worker(without_condition(effect, RESOLUTION_REJECTED), now)
     effect = effect.with_status(worker_gone=None)
     if effect.status.state is State.EXECUTING:
-        effect = effect.with_status(lease_expires_at=_lease(grant, now), facts=None)
+        facts = write_keys.kept_facts(attempt.idempotency_key, effect.status.facts)
+        effect = effect.with_status(lease_expires_at=_lease(grant, now), facts=facts)
     return effect.replace(spec=effect.spec.replace(attempt=attempt, approvals=None))

@@ -32,6 +32,7 @@ class HeldClaim(Permit):
         self, context: LedgerContext, subject: Subject, effect: Effect, policy: EffectPolicySpec
     ) -> None:
         super().__init__(context, subject, effect.spec.attempt, policy)
+        self.kept_facts = effect.status.facts or {}
         self._claimed = effect
         self._known: Effect | None = effect
         self._learning = native_lock()

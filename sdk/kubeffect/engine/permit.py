@@ -24,6 +24,8 @@ class Permit(ABC):
         self.subject = subject
         self.attempt = attempt
         self.policy = policy
+        self.kept_facts: Json = {}
+        """Those that an earlier attempt left for this one."""
 
     @abstractmethod
     def keep_alive(self) -> None:

@@ -3,10 +3,11 @@
 import inspect
 import logging
 import re
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
 from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.core.effects.write_keys import Write
 from kubeffect.integrations._sending import Send, is_unwrapping
 
 log = logging.getLogger("kubeffect")
@@ -41,11 +42,15 @@ class HttpOptions:
             )
         self._rejected = frozenset(rejected)
 
-    def added_headers(self, send: Send, method: str, present: Container[str]) -> dict[str, str]:
-        key = send.idempotency_key
-        if not (key and self._header) or method in READING_METHODS or self._header in present:
-            return {}
-        return {self._header: key}
+    def needs_key(self, send: Send, method: str, headers: Mapping[str, Any]) -> bool:
+        if self._header is None or method in READING_METHODS:
+            return False
+        given = headers.get(self._header)
+        return send.takes_key(given.decode("latin-1") if isinstance(given, bytes) else given)
+
+    def set_key(self, send: Send, write: Write, headers: MutableMapping[str, Any]) -> None:
+        assert self._header is not None
+        headers[self._header] = send.key_for(write, is_named_first=self._header in headers)
 
     def tests_reply(self, send: Send, status: int) -> bool:
         """A redirect or a server's error proves nothing, whatever its body says."""

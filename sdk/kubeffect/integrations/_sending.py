@@ -1,20 +1,21 @@
 """One request or transaction, as every integration enters it in its attempt's count."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import islice
 from traceback import walk_tb
 from types import CodeType
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from kubeffect.client.attempt import Frame, claim_lost, conclusions, running
 from kubeffect.client.sends import ClientRefusal, Rejections, unattributed
 from kubeffect.concurrency import setting
 from kubeffect.core.effects.status_codes import causes
 from kubeffect.core.effects.transaction_fact import NOT_ALONE
+from kubeffect.core.effects.write_keys import Write
 from kubeffect.engine import threads
 from kubeffect.errors import AmbiguousEffect, EffectError, NotExecuted
 
@@ -83,6 +84,9 @@ class Send:
         self.has_begun = False
         self.is_unsendable = False
         self._claim_lost: Exception | None = None
+        self._keyed: tuple[Write, str] | None = None
+        self._read_ahead: tuple[object, object] | None = None
+        self._status: int | None = None
 
     def __enter__(self) -> Self:
         if self._frame is None:
@@ -98,7 +102,12 @@ class Send:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._frame is None:
             unattributed.get().end(self, did_nothing=self._did_nothing)
-        elif self._claim_lost is not None and error is self._claim_lost and self._did_nothing:
+            return
+        if self._read_ahead and not self.has_begun:
+            self._frame.sends.unsent[id(self._read_ahead[0])] = self._read_ahead
+        if self._keyed:
+            self._frame.writes.end(*self._keyed, self._status, was_sent=self.has_begun)
+        if self._claim_lost is not None and error is self._claim_lost and self._did_nothing:
             self._refuse(self._claim_lost)
 
     def _refuse(self, lost: Exception) -> NoReturn:
@@ -109,10 +118,6 @@ class Send:
     @property
     def is_in_attempt(self) -> bool:
         return self._frame is not None
-
-    @property
-    def idempotency_key(self) -> str | None:
-        return self._frame.attempt.idempotency_key if self._frame else None
 
     @property
     def is_alone(self) -> bool:
@@ -154,9 +159,11 @@ class Send:
             raise _as_refusal(unsendable(error), error, *also) from None
 
     def answered(self, request: object, status: int) -> None:
+        self._status = status
         if self._frame:
             self._frame.sends.error_status = status if status >= 300 else None
-            _handed_over(self._frame).pop(request, None)
+            if status != 401:  # A second one stands too, though a token was fetched in between.
+                _handed_over(self._frame).pop(request, None)
 
     def hand_over(self, request: object, rejection: Exception, why: str) -> Callable[[], None]:
         """The caller gets this rejection as a reply. It stands until that request gets another.
@@ -182,6 +189,38 @@ class Send:
         if not self._frame.integrated_only:
             _advise(error)
         return self._frame.integrated_only
+
+    def takes_key(self, given: str | None) -> bool:
+        """Whether a write with that idempotency key, or with none, gets one from the attempt."""
+        return self._frame is not None and not self._frame.writes.leaves_alone(given)
+
+    def key_for(self, write: Write, *, is_named_first: bool) -> str:
+        """Call `bind_writes` before sending it."""
+        assert self._frame is not None
+        key = self._frame.writes.begin(write, is_named_first=is_named_first)
+        self._keyed = write, key
+        return key
+
+    def keep_until_sent(self, source: object, chunks: object) -> None:
+        if self._frame and (
+            isinstance(source, Iterator | AsyncIterator) or hasattr(source, "read")
+        ):
+            self._read_ahead = source, chunks
+
+    def unsent(self, source: object) -> Any:
+        """All the chunks of a stream that an earlier send read ahead, and did not begin to send."""
+        return self._frame.sends.unsent.pop(id(source), (None, None))[1] if self._frame else None
+
+    def bind_writes(self) -> None:
+        if self._frame and self._frame.writes.unbound_facts:
+            with self._frame.sends.binding:
+                if facts := self._frame.writes.unbound_facts:
+                    self._frame.attempt.bind(**facts)
+                    self._frame.writes.note_bound(facts)
+
+    async def abind_writes(self) -> None:
+        if self._frame and self._frame.writes.unbound_facts:
+            await threads.in_thread(self.bind_writes)
 
     def retract_fact(self) -> None:
         """Takes back a fact which says that one send is the whole attempt."""

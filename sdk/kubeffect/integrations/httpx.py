@@ -1,6 +1,6 @@
 """Transports for httpx that raise `NotExecuted` when nothing was sent in the whole attempt."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import h11
 import httpx
 
+from kubeffect.integrations._bodies import aread_ahead, identify, read_ahead
 from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
 from kubeffect.integrations._sending import Send, request_builders, unsendable
 
@@ -25,6 +26,18 @@ request_builders.update(
 )
 
 
+class _Stream(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, chunks: Any) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._chunks:
+            yield chunk
+
+
 class _TransportBase:
     def __init__(
         self,
@@ -40,17 +53,23 @@ class _TransportBase:
         """A copy, since the caller may send its own again for another Effect."""
         if not send.is_in_attempt:
             return request
-        headers = request.headers.copy()
-        headers.update(self._options.added_headers(send, request.method, headers))
-        _require_sendable(send, request, headers)
-        extensions = {**request.extensions, "trace": trace}
+        _require_sendable(send, request)
         return httpx.Request(
             request.method,
             request.url,
-            headers=headers,
+            headers=request.headers.copy(),
             stream=request.stream,
-            extensions=extensions,
+            extensions={**request.extensions, "trace": trace},
         )
+
+    def _set_key(self, send: Send, request: httpx.Request, head: bytes, whole: Any) -> None:
+        is_stream = not isinstance(request.stream, httpx.ByteStream)
+        if whole is not None:
+            request.stream = _Stream(whole)
+        write = identify(
+            request.method, str(request.url), request.headers, head, is_stream=is_stream
+        )
+        self._options.set_key(send, write, request.headers)
 
     def _needs_body(self, send: Send, request: httpx.Request, response: httpx.Response) -> bool:
         response.request = request
@@ -77,7 +96,12 @@ class Transport(_TransportBase, httpx.HTTPTransport):
                     theirs(event, details)
                 _check_claim(send, event, details)
 
-            response = super().handle_request(self._copy(send, request, trace))
+            copy = self._copy(send, request, trace)
+            if self._options.needs_key(send, copy.method, copy.headers):
+                assert isinstance(copy.stream, httpx.SyncByteStream)
+                self._set_key(send, copy, *read_ahead(send, _source(copy), copy.stream))
+                send.bind_writes()
+            response = super().handle_request(copy)
             if self._needs_body(send, request, response):
                 try:
                     response.read()
@@ -100,7 +124,12 @@ class AsyncTransport(_TransportBase, httpx.AsyncHTTPTransport):
                     await theirs(event, details)
                 _check_claim(send, event, details)
 
-            response = await super().handle_async_request(self._copy(send, request, trace))
+            copy = self._copy(send, request, trace)
+            if self._options.needs_key(send, copy.method, copy.headers):
+                assert isinstance(copy.stream, httpx.AsyncByteStream)
+                self._set_key(send, copy, *await aread_ahead(send, _source(copy), copy.stream))
+                await send.abind_writes()
+            response = await super().handle_async_request(copy)
             if self._needs_body(send, request, response):
                 try:
                     await response.aread()
@@ -110,10 +139,15 @@ class AsyncTransport(_TransportBase, httpx.AsyncHTTPTransport):
             return response
 
 
-def _require_sendable(send: Send, request: httpx.Request, headers: httpx.Headers) -> None:
+def _source(request: httpx.Request) -> object:
+    """What the caller gave as `content`."""
+    return getattr(request.stream, "_stream", None)
+
+
+def _require_sendable(send: Send, request: httpx.Request) -> None:
     """httpcore's own check, made first: its error and its log would quote the header."""
     try:
-        h11.Request(method=request.method, target=request.url.raw_path, headers=headers.raw)
+        h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
     except h11.LocalProtocolError as refused:
         error = httpx.LocalProtocolError(unsendable(refused), request=request)
     else:

@@ -1,13 +1,15 @@
 """An adapter for requests that raises `NotExecuted` when nothing was sent in the whole attempt."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ConnectTimeoutError, MaxRetryError
+from urllib3.util.request import body_to_chunks
 
 from kubeffect.integrations import _urllib3
+from kubeffect.integrations._bodies import identify, read_ahead
 from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
 from kubeffect.integrations._sending import Send, request_builders
 
@@ -41,9 +43,9 @@ class Adapter(HTTPAdapter):
         self._require_no_retries()  # Some libraries set them on an adapter that they are given.
         with Send() as send:
             send.retract_fact()
-            if added := self._options.added_headers(send, request.method or "", request.headers):
-                request = request.copy()  # The caller may send its own again for another Effect.
-                request.headers.update(added)
+            method, body = request.method or "", request.body
+            if self._options.needs_key(send, method, request.headers):
+                request = self._with_key(send, request)
             try:
                 with _urllib3.checking(send):
                     response = super().send(request, *args, **kwargs)
@@ -55,7 +57,8 @@ class Adapter(HTTPAdapter):
                 if send.is_unsendable or (not send.has_begun and _is_local(error)):
                     send.raise_if_unsendable(error)
                 raise
-            method, loses_body = request.method or "", bool(request.body)
+            request.body = body  # An auth flow rewinds it, to send it again.
+            loses_body = bool(body)
             if self._options.needs_body(send, method, response.status_code, loses_body=loses_body):
                 _ = response.content  # Frees the connection, and keeps the body for the caller.
             error_for = partial(requests.HTTPError, response=response)
@@ -67,6 +70,19 @@ class Adapter(HTTPAdapter):
         pool = super().get_connection_with_tls_context(*args, **kwargs)
         pool.ConnectionCls = _urllib3.checked(type(pool).ConnectionCls)
         return pool
+
+    def _with_key(self, send: Send, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        """A copy, since the caller may send its own again for another Effect."""
+        copy: Any = request.copy()
+        chunks, length = body_to_chunks(copy.body, copy.method, blocksize=2**16)
+        encoded = (chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks or ())
+        head, whole = read_ahead(send, copy.body, encoded)
+        if (is_stream := length is None) and whole is not None:
+            copy.body = whole
+        write = identify(copy.method, copy.url, copy.headers, head, is_stream=is_stream)
+        self._options.set_key(send, write, copy.headers)
+        send.bind_writes()
+        return cast(requests.PreparedRequest, copy)
 
     def _require_no_retries(self) -> None:
         if self.max_retries.total != 0:

@@ -46,11 +46,11 @@ class IdempotencyOptions:
         if self.format == "uuid":
             return str(UUID(ours, version=4))
         # Not the number itself: `charge-1` and `-2` could make another order's key.
-        return f"{self._stem}{ours[:_SUFFIX_LENGTH]}" if self.adopted else ours
+        return with_suffix(self.adopted, ours) if self.adopted else ours
 
-    @property
-    def _stem(self) -> str:
-        return f"{self.adopted!s:.{MAX_IDEMPOTENCY_KEY_LENGTH - _SUFFIX_LENGTH - 1}}-"
+
+def with_suffix(key: str, digest: str) -> str:
+    return f"{key[: MAX_IDEMPOTENCY_KEY_LENGTH - _SUFFIX_LENGTH - 1]}-{digest[:_SUFFIX_LENGTH]}"
 
 
 def _is_sendable(key: object) -> bool:

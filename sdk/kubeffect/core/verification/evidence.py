@@ -244,7 +244,11 @@ def _finding(effect: Effect, check: AnyCheck, observation: Observation, now: dat
     if observation.observed is Observed.ABSENT:
         missing = finality.missing_proof(effect, check, observation, now)
         reason = Reason.FINALLY_ABSENT if missing is None else Reason.ABSENT_SO_FAR
-        if observation.needs_finality_ref and missing is MissingProof.OTHER_ATTEMPTS_REFUSAL:
+        is_disbelieved = missing in (
+            MissingProof.OTHER_ATTEMPTS_REFUSAL,
+            MissingProof.SEVERAL_WRITES,
+        )
+        if observation.needs_finality_ref and is_disbelieved:
             reason = Reason.UNKNOWN
     elif observation.observed is Observed.PRESENT and _is_the_next_attempts(effect, check):
         reason = Reason.UNKNOWN

@@ -9,7 +9,7 @@ from enum import StrEnum
 from kubeffect.api.effect import Check, Effect, State
 from kubeffect.api.observation import Observation
 from kubeffect.api.verifier import Strength
-from kubeffect.core.effects import history, idempotency
+from kubeffect.core.effects import history, idempotency, write_keys
 from kubeffect.core.effects.transitions import FACT_REPLACED, condition, has_live_lease
 
 
@@ -39,6 +39,7 @@ class MissingProof(StrEnum):
     READ_TOO_SOON = "The read began before the last news of its worker."
     REPLACED_FACT = "The attempt replaced a fact, and nobody looked under the earlier value."
     OTHER_ATTEMPTS_REFUSAL = "The provider's refusal does not name this attempt in finalityFor."
+    SEVERAL_WRITES = "The attempt made several writes, and a refusal speaks for only one."
     RAN_UNCLAIMED = "Under mode: Observe another call ran beside it, so only a person can say."
     NO_WINDOW = "It has no absenceIsFinalAfter, and the provider gave no refusal."
     WINDOW_OPEN = "Its absenceIsFinalAfter had not passed."
@@ -72,12 +73,15 @@ def missing_proof(
     gone = history.worker_gone(effect)
     if check.quiet_since != quiet_since or (gone and check.started_at < gone.at):
         return MissingProof.READ_TOO_SOON
-    if _is_refused(effect, absence):
+    has_several_writes = write_keys.has_several(effect.status.facts)
+    if _is_refused(effect, absence) and not has_several_writes:
         return None
     window = None if absence.needs_finality_ref else check.absence_is_final_after
     if window and check.started_at >= quiet_since + timedelta(seconds=window):
         return None
     if _has_refusal(absence):
+        if has_several_writes:
+            return MissingProof.SEVERAL_WRITES
         return MissingProof.OTHER_ATTEMPTS_REFUSAL
     return MissingProof.WINDOW_OPEN if window else MissingProof.NO_WINDOW
 

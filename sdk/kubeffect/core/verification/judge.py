@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Generic
 
@@ -21,6 +21,7 @@ from kubeffect.api.observation import (
 )
 from kubeffect.api.verifier import Criteria
 from kubeffect.core.cel.program import CelError
+from kubeffect.core.effects.write_keys import has_several
 from kubeffect.core.verification.expressions import expression, expressions_of
 from kubeffect.core.verification.resemblance import ENOUGH_LOOKALIKES, HookResemblance, Resemblance
 
@@ -36,6 +37,7 @@ _RESEMBLES = (
     "something that was read resembles this call: it holds the key, or select would pick it if "
     "case, spaces and punctuation were ignored. For a verifier, `kubeffect verifier test` shows it"
 )
+_OTHER_KEYS = "it looks under idempotencyKey, and the attempt's other writes had keys of their own"
 
 
 class ReadError(Exception):
@@ -100,6 +102,8 @@ def judge(
         asks = {field: compiled(field, sources[field]) for field in _CRITERIA if field in sources}
         as_text = partial(json.dumps, sort_keys=True)
         resemblance = Resemblance(criteria, binding)
+        if has_several(binding.facts) and "idempotencyKey" in json.dumps(criteria.to_dict()):
+            pages = (replace(page, partial=page.partial or _OTHER_KEYS) for page in pages)
         return _Judge(binding.attempt_id, asks, resemblance, as_text).observe(pages, watch)
     except (CelError, ReadError) as error:
         return unknown(binding.attempt_id, str(error))
