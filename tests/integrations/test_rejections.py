@@ -280,12 +280,13 @@ def test_a_doubt_keeps_the_status_and_not_the_text(call, send, server):
 
 def test_a_duplicate_that_is_only_observed_is_sent_as_usual(send, server, mail):
     def executor():
-        for path in ("/customers", "/charges"):
+        paths.reverse()  # So the duplicate makes its writes in the other order.
+        for path in paths:
             send(server.url + path, idempotency_header="Key", rejected=[402])
         with SMTP(*mail.address, local_hostname="localhost") as smtp:
             smtp.sendmail("shop@example.com", ["customer@example.com"], "")
 
-    ledger = MemoryLedger()
+    ledger, paths = MemoryLedger(), ["/customers", "/charges"]
     ledger.policy(actions=["*"], mode="Observe")
     server.replies += [answer()] * 4 + [answer(402)]
     for _ in range(2):
@@ -293,5 +294,5 @@ def test_a_duplicate_that_is_only_observed_is_sent_as_usual(send, server, mail):
     with pytest.raises(NotExecuted):
         ledger.call("shop.charge", executor, key="7", integrated_only=True)
     keys = [seen.headers["Key"] for seen in server.seen]
-    assert (keys[:2], len(set(keys)), len(mail.accepted)) == (keys[2:4], 2, 2)
+    assert (keys[:2], len(set(keys)), len(mail.accepted)) == (keys[3:1:-1], 2, 2)
     assert ledger.get("7").state == "COMMITTED"

@@ -12,7 +12,7 @@ from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
 from kubeffect.concurrency import ticks
 from kubeffect.core import claims, observing
 from kubeffect.core.claims import Claim, Subject
-from kubeffect.core.effects import reports
+from kubeffect.core.effects import reports, write_keys
 from kubeffect.core.effects.idempotency import for_unclaimed_call
 from kubeffect.core.effects.reports import NEVER_STARTED, Report
 from kubeffect.core.policy import approvals
@@ -119,7 +119,10 @@ class _ClaimRequest:
         if claims.is_own(wanted, effect):
             return ObservedClaim(self.context, wanted.subject, effect, policy)
         if observing.is_recorded(wanted, effect):
-            return Unclaimed(self.context, wanted.subject, self._unclaimed_attempt(), policy)
+            permit = Unclaimed(self.context, wanted.subject, self._unclaimed_attempt(), policy)
+            key = permit.attempt.idempotency_key
+            permit.kept_facts = write_keys.kept_facts(key, effect.status.facts) or {}
+            return permit
         return self.unrecorded(policy, "Its history is full.")
 
     @cached_property
