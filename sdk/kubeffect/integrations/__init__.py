@@ -1,5 +1,5 @@
 """Clients that know when nothing was sent. Import the module of the one that you use."""
 
-from kubeffect.integrations._sending import unwrapped
+from kubeffect.integrations._concluding import unwrapped
 
 __all__ = ["unwrapped"]

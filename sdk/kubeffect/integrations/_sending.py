@@ -2,68 +2,23 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
-from itertools import islice
-from traceback import walk_tb
-from types import CodeType
 from typing import Any, NoReturn, Self
 
-from kubeffect.client.attempt import Frame, claim_lost, conclusions, running
-from kubeffect.client.sends import ClientRefusal, Rejections, unattributed
-from kubeffect.concurrency import setting
-from kubeffect.core.effects.status_codes import causes
+from kubeffect.client.attempt import Frame, claim_lost, running
+from kubeffect.client.sends import Rejections, unattributed
 from kubeffect.core.effects.transaction_fact import NOT_ALONE
 from kubeffect.core.effects.write_keys import Write
 from kubeffect.engine import threads
-from kubeffect.errors import AmbiguousEffect, EffectError, NotExecuted
+from kubeffect.errors import AmbiguousEffect, NotExecuted
+from kubeffect.integrations._refusals import advise, as_refusal, unsendable
 
-_NOT_THE_WHOLE_ATTEMPT = (
-    "This client did nothing, but it cannot see what else the executor did, so the attempt is a "
-    "doubt. If the executor acts through integrated clients alone, pass integrated_only=True."
-)
 _CLAIM_LOST = "Nothing was done, because the attempt had lost its lease."
 
 # The innermost `unwrapped` block: its attempt, and the rejections that its library was given.
-_block: ContextVar[tuple[Frame, Rejections] | None] = ContextVar("kubeffect_block", default=None)
-# A client's functions that make a request and send nothing. They run before its transport does.
-request_builders: set[CodeType] = set()
-
-
-@lru_cache(maxsize=256)
-def _refusal(*kinds: type) -> type[ClientRefusal]:
-    """Still the client's own kind of error, so that its handlers and retries work as before.
-
-    The class is made at run time, and the error holds a request with credentials. So it reaches
-    another process as a plain `NotExecuted`, whether by pickle or by its name.
-    """
-    members = {
-        "__module__": NotExecuted.__module__,
-        "__qualname__": NotExecuted.__qualname__,
-        "__reduce__": lambda self: (NotExecuted, self.args),
-        # An SDK's error would give the provider's words, and this text is stored.
-        "__str__": BaseException.__str__,
-        "__repr__": BaseException.__repr__,
-    }
-    return type(f"NotExecuted({kinds[0].__name__})", (ClientRefusal, *kinds), members)
-
-
-def _as_refusal(why: str, *errors: Exception) -> ClientRefusal:
-    """It is of each error's class, and has each one's attributes."""
-    kinds: list[type] = [type(error) for error in errors]
-    try:
-        kind = _refusal(*dict.fromkeys(kinds))
-        refusal = kind.__new__(kind)
-    except TypeError:  # The first has a class that cannot be extended.
-        return _as_refusal(why, *errors[1:] or [Exception()])
-    for error in reversed(errors):
-        vars(refusal).update(vars(error))
-        if isinstance(error, OSError) and isinstance(refusal, OSError):
-            refusal.errno = error.errno
-    vars(refusal).pop("permanent", None)  # Only the application may say that.
-    BaseException.__init__(refusal, why)
-    return refusal
+unwrapped_block: ContextVar[tuple[Frame, Rejections] | None] = ContextVar(
+    "kubeffect_block", default=None
+)
 
 
 def _note_fork() -> None:
@@ -112,7 +67,7 @@ class Send:
 
     def _refuse(self, lost: Exception) -> NoReturn:
         if self._speaks_for_attempt(lost):
-            raise _refusal(Exception)(_CLAIM_LOST) from lost
+            raise as_refusal(_CLAIM_LOST, Exception()) from lost
         raise lost
 
     @property
@@ -150,27 +105,27 @@ class Send:
         """For a failure which proves that this send did nothing. `why` is stored."""
         self.did_nothing()
         if not isinstance(error, NotExecuted) and self._speaks_for_attempt(error):
-            raise _as_refusal(why, error, *also) from error
+            raise as_refusal(why, error, *also) from error
 
     def raise_if_unsendable(self, error: Exception, *also: Exception) -> None:
         """For a request that its client refused. That error may quote a header, so it is hidden."""
         self.did_nothing()
         if self._speaks_for_attempt(error):
-            raise _as_refusal(unsendable(error), error, *also) from None
+            raise as_refusal(unsendable(error), error, *also) from None
 
     def answered(self, request: object, status: int) -> None:
         self._status = status
         if self._frame:
             self._frame.sends.error_status = status if status >= 300 else None
             if status != 401:  # A second one stands too, though a token was fetched in between.
-                _handed_over(self._frame).pop(request, None)
+                handed_over(self._frame).pop(request, None)
 
     def hand_over(self, request: object, rejection: Exception, why: str) -> Callable[[], None]:
         """The caller gets this rejection as a reply. It stands until that request gets another.
 
         Gives the function that raises it.
         """
-        standing = _handed_over(self._frame) if self._frame else {}
+        standing = handed_over(self._frame) if self._frame else {}
 
         def refuse(error: Exception | None = None) -> None:
             standing.pop(request, None)
@@ -187,7 +142,7 @@ class Send:
         if self._frame is None or self._frame.sends.is_closed or not self.is_alone:
             return False
         if not self._frame.integrated_only:
-            _advise(error)
+            advise(error)
         return self._frame.integrated_only
 
     def takes_key(self, given: str | None) -> bool:
@@ -246,70 +201,11 @@ class Send:
             self._frame.attempt.bind(**{fact: identity if self.is_alone else NOT_ALONE})
 
 
-def unsendable(error: Exception) -> str:
-    return (
-        f"Nothing was sent, because the client refused the request ({type(error).__name__}). "
-        "Check its URL, its body and its headers: a token may end in a newline."
-    )
-
-
 def is_unwrapping() -> bool:
-    block = _block.get()
+    block = unwrapped_block.get()
     return block is not None and block[0] is running.get()
 
 
-def _handed_over(frame: Frame) -> Rejections:
-    block = _block.get()
+def handed_over(frame: Frame) -> Rejections:
+    block = unwrapped_block.get()
     return block[1] if block and block[0] is frame else frame.sends.handed_over
-
-
-def _conclude(frame: Frame, error: Exception | None) -> None:
-    """Raises what a client could not, since it had returned the reply or never saw a request."""
-    if isinstance(error, NotExecuted | EffectError):
-        return
-    for refuse in reversed([*_handed_over(frame).values()]):
-        refuse(error)
-    if error is not None and frame.integrated_only and not frame.sends.may_have_acted():
-        for cause in causes(error):
-            is_from_builder = any(
-                call.f_code in request_builders for call, _ in walk_tb(cause.__traceback__)
-            )
-            if is_from_builder and isinstance(cause, Exception):
-                with Send() as send:
-                    send.raise_if_unsendable(error, cause)
-
-
-conclusions.append(_conclude)
-
-
-@contextmanager
-def unwrapped() -> Iterator[None]:
-    """For a library that stands between you and an integrated client.
-
-    The library gets a rejection as an ordinary reply. Whatever it then raises, or wraps a client's
-    `NotExecuted` in, leaves the block as a `NotExecuted`, unless anything may have been sent.
-    """
-    if (frame := running.get()) is None:
-        yield
-        return
-    with setting(_block, (frame, {})):
-        try:
-            yield
-        except Exception as error:
-            _conclude(frame, error)
-            if frame.sends.may_have_acted():
-                raise
-            for cause in islice(causes(error), 1, None):
-                if isinstance(cause, ClientRefusal):
-                    raise cause from cause.__cause__
-                if _NOT_THE_WHOLE_ATTEMPT in getattr(cause, "__notes__", ()):
-                    _advise(error)
-            raise
-        # Some libraries return a rejection. After another send, it was met with a fallback.
-        if not frame.sends.may_have_acted():
-            _conclude(frame, None)
-
-
-def _advise(error: Exception) -> None:
-    if _NOT_THE_WHOLE_ATTEMPT not in getattr(error, "__notes__", ()):
-        error.add_note(_NOT_THE_WHOLE_ATTEMPT)

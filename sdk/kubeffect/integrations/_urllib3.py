@@ -6,7 +6,8 @@ from http.client import InvalidURL
 from typing import Any
 
 from kubeffect.concurrency import setting
-from kubeffect.integrations._sending import Send, unsendable
+from kubeffect.integrations._refusals import unsendable
+from kubeffect.integrations._sending import Send
 
 _under_way: ContextVar[Send | None] = ContextVar("kubeffect_send", default=None)
 

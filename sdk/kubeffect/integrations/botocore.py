@@ -14,6 +14,7 @@ from botocore.httpsession import URLLib3Session
 from kubeffect.concurrency import setting
 from kubeffect.errors import AmbiguousEffect
 from kubeffect.integrations import _urllib3
+from kubeffect.integrations._concluding import request_builders
 from kubeffect.integrations._http import (
     READING_METHODS,
     HttpOptions,
@@ -21,7 +22,8 @@ from kubeffect.integrations._http import (
     never_connected,
     was_rejected,
 )
-from kubeffect.integrations._sending import Send, request_builders, unsendable
+from kubeffect.integrations._refusals import unsendable
+from kubeffect.integrations._sending import Send
 
 __all__ = ["integrate"]
 

@@ -9,8 +9,10 @@ import h11
 import httpx
 
 from kubeffect.integrations._bodies import aread_ahead, identify, read_ahead
+from kubeffect.integrations._concluding import request_builders
 from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
-from kubeffect.integrations._sending import Send, request_builders, unsendable
+from kubeffect.integrations._refusals import unsendable
+from kubeffect.integrations._sending import Send
 
 __all__ = ["AsyncTransport", "Transport"]
 

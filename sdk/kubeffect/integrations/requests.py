@@ -10,8 +10,9 @@ from urllib3.util.request import body_to_chunks
 
 from kubeffect.integrations import _urllib3
 from kubeffect.integrations._bodies import identify, read_ahead
+from kubeffect.integrations._concluding import request_builders
 from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
-from kubeffect.integrations._sending import Send, request_builders
+from kubeffect.integrations._sending import Send
 
 __all__ = ["Adapter"]
 

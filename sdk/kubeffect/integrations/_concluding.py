@@ -1,0 +1,65 @@
+"""Refusals that are raised after a client has returned: as an SDK or the executor ends."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from traceback import walk_tb
+from types import CodeType
+
+from kubeffect.client.attempt import Frame, conclusions, running
+from kubeffect.client.sends import ClientRefusal
+from kubeffect.concurrency import setting
+from kubeffect.core.effects.status_codes import causes
+from kubeffect.errors import EffectError, NotExecuted
+from kubeffect.integrations._refusals import NOT_THE_WHOLE_ATTEMPT, advise
+from kubeffect.integrations._sending import Send, handed_over, unwrapped_block
+
+# A client's functions that make a request and send nothing. They run before its transport does.
+request_builders: set[CodeType] = set()
+
+
+def _conclude(frame: Frame, error: Exception | None) -> None:
+    """Raises what a client could not, since it had returned the reply or never saw a request."""
+    if isinstance(error, NotExecuted | EffectError):
+        return
+    for refuse in reversed([*handed_over(frame).values()]):
+        refuse(error)
+    if error is not None and frame.integrated_only and not frame.sends.may_have_acted():
+        for cause in causes(error):
+            is_from_builder = any(
+                call.f_code in request_builders for call, _ in walk_tb(cause.__traceback__)
+            )
+            if is_from_builder and isinstance(cause, Exception):
+                with Send() as send:
+                    send.raise_if_unsendable(error, cause)
+
+
+conclusions.append(_conclude)
+
+
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """For a library that stands between you and an integrated client.
+
+    The library gets a rejection as an ordinary reply. Whatever it then raises, or wraps a client's
+    `NotExecuted` in, leaves the block as a `NotExecuted`, unless anything may have been sent.
+    """
+    if (frame := running.get()) is None:
+        yield
+        return
+    with setting(unwrapped_block, (frame, {})):
+        try:
+            yield
+        except Exception as error:
+            _conclude(frame, error)
+            if frame.sends.may_have_acted():
+                raise
+            for cause in islice(causes(error), 1, None):
+                if isinstance(cause, ClientRefusal):
+                    raise cause from cause.__cause__
+                if NOT_THE_WHOLE_ATTEMPT in getattr(cause, "__notes__", ()):
+                    advise(error)
+            raise
+        # Some libraries return a rejection. After another send, it was met with a fallback.
+        if not frame.sends.may_have_acted():
+            _conclude(frame, None)
