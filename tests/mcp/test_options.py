@@ -126,7 +126,12 @@ def test_a_retry_that_spells_out_a_default_or_leaves_it_out_is_a_replay(call, se
 
 @pytest.mark.parametrize(
     ("first", "retries"),
-    [({}, FORMS), ({"currency": "EUR"}, [{"currency": "EUR"}]), ({"to": []}, [{"to": "[]"}])],
+    [
+        ({}, FORMS),
+        ({"currency": "EUR"}, [{"currency": "EUR"}]),
+        ({"to": []}, [{"to": "[]"}]),
+        ({"options": {"trace": "a"}}, [{"options": {"trace": "a"}}]),
+    ],
 )
 def test_a_record_that_names_no_defaults_still_matches(call, server, shop, first, retries):
     key = payment()
@@ -161,6 +166,15 @@ def test_an_ignored_path_may_differ_and_still_reaches_the_server(call, server):
     assert said == ["done", "done"]
     assert outcome(call(key, options={"trace": "c", "notify": True}))[1] == "Mismatch"
     assert [sent["arguments"]["options"] for sent in server.calls_for(key)] == [{"trace": "a"}]
+
+
+def test_a_denial_holds_for_every_spelling_of_the_call(call, server, shop):
+    key = payment()
+    assert outcome(call(key, amount=500))[1] == "AwaitingApproval"
+    shop.kubeffect("deny", key, "--attempt=1", "--reason=No", role="approver")
+
+    assert outcome(call(key, amount="500", currency="EUR"))[1] == "DeniedByApprover"
+    assert server.calls_for(key) == []
 
 
 def test_the_context_is_the_clients_under_the_configs(call, shop):

@@ -106,6 +106,7 @@ class _UrlServer:
         if not has_host:
             raise SetupError("The server's URL is not valid. Write it like https://HOST:PORT/mcp.")
         self._url = url
+        self._tls = httpx2.create_ssl_context()  # Too slow to make for every session.
         self._headers = {name: value.strip() for name, value in headers.items()}
         for name, value in self._headers.items():
             if not (value.isascii() and value.isprintable()):
@@ -116,6 +117,7 @@ class _UrlServer:
         async with (
             http_client.Client(
                 headers=self._headers,
+                verify=self._tls,
                 timeout=httpx2.Timeout(10, read=None),
                 limits=httpx2.Limits(max_connections=None),
                 event_hooks={"response": [self._note]},
