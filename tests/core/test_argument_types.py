@@ -27,6 +27,7 @@ import pydantic
 import pytest
 import stripe
 import yarl
+from django.core.mail import EmailMessage as DjangoMessage
 from django.utils.functional import SimpleLazyObject, lazystr
 from google.protobuf import descriptor_pb2, duration_pb2, struct_pb2, timestamp_pb2
 from hypothesis import given, settings
@@ -81,6 +82,10 @@ def mail(to="a@example.com", text="Thanks", attached=b"1", written=False):
 
 def mime(text):
     return MIMEMultipart(_subparts=[MIMEText(text)])
+
+
+def draft(bcc, **options):
+    return DjangoMessage("Receipt", "Thanks", "shop@example.com", bcc=[bcc], **options)
 
 
 def event(amount=5, key="sk_test_1", kind=stripe.Event):
@@ -165,6 +170,8 @@ def groups():
         [mail(attached=b"2")],
         [mime("a"), mime("a")],
         [mime("b")],
+        [draft("a"), draft("a", connection=object())],
+        [draft("b")],
         [event(), event(key="sk_test_2")],
         [event(amount=6)],
         [event(kind=stripe.Refund)],
@@ -267,6 +274,12 @@ class Connection:
         return self.address
 
 
+class TenantId(bson.ObjectId):
+    def __init__(self, text, tenant=None):
+        super().__init__(text)
+        self.tenant = tenant
+
+
 class Queue(deque):
     pass
 
@@ -288,6 +301,7 @@ class Mail(EmailMessage):
         lambda: iter([1]),
         lambda: print,
         lambda: Line,
+        lambda: TenantId("a" * 24, "acme"),
         Queue,
         Mail,
     ],
@@ -317,6 +331,18 @@ def test_rules_and_records_get_readable_data_and_no_credential():
     assert plain(mail())["subject"] == "Reçu"
     assert plain([timedelta(days=-1, microseconds=500), timedelta(0)]) == ["-86399.9995s", "0s"]
     assert plain(duration_pb2.Duration(seconds=3)) == {"seconds": 3}
+
+
+def test_what_a_value_has_cached_does_not_count():
+    for value in (pydantic.HttpUrl("http://a/b"), yarl.URL("http://a/b"), httpx.URL("http://a/b")):
+        before = digest(value)
+        assert (value.host, value.port or 80, value.path, bool(hash(value))) == (
+            "a",
+            80,
+            "/b",
+            True,
+        )
+        assert digest(value) == before
 
 
 def test_reading_a_value_does_not_alter_it():
@@ -351,6 +377,20 @@ def test_any_other_may_not(value):
         KeyTemplate("{a}").fill({"a": value})
 
 
+class Token:
+    def __init__(self, text):
+        self.text = text
+
+    def __eq__(self, other):
+        return self.text == other.text
+
+    def __str__(self):
+        return self.text
+
+    def __repr__(self):
+        return "Token('****')"
+
+
 SECRETS = [
     pydantic.SecretStr("hush"),
     pydantic.SecretBytes(b"hush"),
@@ -358,24 +398,27 @@ SECRETS = [
     pydantic.HttpUrl("https://shop:hush@example.com"),
     pydantic.PostgresDsn("postgres://shop:hush@db/orders"),
     yarl.URL("https://shop:hush@example.com"),
+    httpx.URL("https://shop:hush@example.com"),
+    Token("hush"),
 ]
 
 
-@pytest.mark.parametrize("secret", [*SECRETS, httpx.URL("https://shop:hush@example.com")], ids=type)
+@pytest.mark.parametrize("secret", SECRETS, ids=type)
 def test_a_secret_is_refused_in_an_argument_a_key_and_a_context(secret):
     uses = [
         lambda: digest(Model(held=[{"a": deque([secret])}])),
-        lambda: digest({secret: 1}),
         lambda: KeyTemplate("{a}").fill({"a": secret}),
         lambda: kubeffect.context(token=secret).__enter__(),
     ]
     for use in uses:
-        with pytest.raises(InvalidCall) as refusal:
+        with pytest.raises(InvalidCall, match="secret") as refusal:
             use()
         assert "hush" not in str(refusal.value)
 
 
-def test_a_key_does_not_reach_into_a_secret():
+def test_a_secret_is_no_key_of_a_mapping_and_a_key_does_not_reach_into_one():
+    with pytest.raises(InvalidCall, match="secret"):
+        digest({SECRETS[0]: 1})
     with pytest.raises(InvalidCall, match="secret"):
         KeyTemplate("{a._secret_value}").fill({"a": SECRETS[0]})
 

@@ -51,6 +51,8 @@ def stand_in(value: Any) -> StandIn | None:
         return _duration(value)
     if isinstance(value, Message):
         return _mail(value)
+    if all(callable(getattr(kind, name, None)) for name in ("recipients", "message")):
+        return _draft(value)
     if kind is SimpleNamespace:
         return StandIn(vars(value), kind.__name__)
     if hasattr(kind, "__array_interface__"):
@@ -111,13 +113,19 @@ def _mail(message: Message) -> StandIn | None:
     return StandIn(data, "Message", fixes_classes=True, spell=str.lower)
 
 
+def _draft(draft: object) -> StandIn:
+    """What a framework makes a message of. Each that it makes has a new date and id."""
+    parts = {name: part for name, part in vars(draft).items() if name != "connection"}
+    return StandIn(parts, type(draft).__name__)
+
+
 def _array(array: Any) -> StandIn | None:
     if hasattr(array, "__dict__"):
         return None  # Such as a mask, or a unit.
     if array.size > MAX_ITEMS or array.nbytes > _MAX_ARRAY_BYTES:
         raise TooLong
     items = array.ravel().tolist()
-    if any(type(item) is array.dtype.type for item in items[:1]):
+    if array.dtype.kind in "fc" and items and type(items[0]) is array.dtype.type:
         return None  # Wider than any of Python's numbers.
     # A time in a unit that Python lacks comes out as a bare number.
     if not array.shape and (array.dtype.kind in "biufcSU" or _is_time(array, items[0])):
@@ -169,7 +177,7 @@ def _resource(value: Any) -> StandIn | None:
 def _adapter(kind: type) -> TypeAdapter[Any] | None:
     try:
         return TypeAdapter(kind)
-    except PydanticUserError:
+    except (PydanticUserError, ImportError, TypeError):
         return None
 
 
@@ -201,8 +209,8 @@ def _is_small_and_inert(value: object) -> bool:
 
 
 def _state(value: object) -> tuple[object, ...]:
-    """All that pickle would keep. Equality may look at less, such as a primary key."""
-    return tuple(value.__reduce_ex__(4)[1:])
+    """What pickle keeps, and what a subclass adds. Equality may see less, such as a primary key."""
+    return *value.__reduce_ex__(4)[1:], getattr(value, "__dict__", None)
 
 
 def _if_restored(value: object, data: object, copy: object) -> StandIn | None:
