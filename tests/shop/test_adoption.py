@@ -12,6 +12,7 @@ import pytest
 from examples.shop.local.providers import DECLINED_CARD
 from tests.docs.pages import read
 from tests.shop.guide import NEW, OLD
+from tests.support.proxy import DROP_REQUEST
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -156,12 +157,19 @@ def observe_duplicate_receipts(story):
 
 
 def observe_without_the_ledger(story, proxy):
-    proxy.before = lambda request: 403  # Silence would cost each call the ledger's timeout.
+    shop = story.shop
+    yet_to_read_the_policy = {worker for worker in shop.workers if worker.pid}
+    while yet_to_read_the_policy:
+        yet_to_read_the_policy.discard(shop.worker_of(story.fulfil()))
+
+    proxy.before = lambda request: DROP_REQUEST
     order = story.fulfil()
     proxy.before = lambda request: None
+    shop.stop_worker(shop.worker_of(order))
+    shop.start_worker(NEW)
 
     assert story.space.effect(f"charge:{order}") is None
-    lines = (story.shop.directory / "unrecorded.jsonl").read_text().splitlines()
+    lines = (shop.directory / "unrecorded.jsonl").read_text().splitlines()
     keys = [json.loads(line)["key"] for line in lines]
     assert keys == [f"charge:{order}", f"receipt:{order}", f"ship:{order}"]
 
@@ -237,8 +245,9 @@ def test_control_a_seed_from_before_the_last_old_worker_went_leaves_a_second_cha
     seeded = story.fulfil()
     story.guide.seed()
     missed = story.fulfil()
-    story.guide.enforce()
     story.roll_out(NEW)
+    assert "0 keys" in story.guide.seed_unrecorded()
+    story.guide.enforce()
 
     shop.skip_a_day()
     shop.fulfil(seeded)
