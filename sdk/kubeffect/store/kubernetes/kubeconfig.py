@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
+import kubernetes.client.api
+import kubernetes.client.models
 import yaml
 from kubernetes.config.kube_config import ConfigException, ConfigNode, KubeConfigLoader
 
@@ -19,6 +21,11 @@ from kubeffect.store.kubernetes.credentials import CredentialSource
 
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _RENEWED_BY_US = ("auth-provider", "exec", "tokenFile")
+
+# freezegun loads all that `dir` lists in every module, and the client's lazy models then fail to
+# build. Without this, `freeze_time` would raise in any process that has used a ledger.
+for _lazy in (kubernetes.client, kubernetes.client.api, kubernetes.client.models):
+    vars(_lazy).pop("__dir__", None)
 
 
 class Selection(NamedTuple):
