@@ -269,7 +269,8 @@ def test_a_committed_effect_in_conflict_accepts_only_committed(record):
     seen = len(record.effect.status.history)
     assert record.resolve("FAILED", seen=seen) == "AlreadySettled"
     assert record.resolve("COMMITTED", seen=seen, result="2") is None
-    assert (record.state, record.effect.status.result) == ("COMMITTED", "1")
+    assert (record.state, record.effect.status.result) == ("COMMITTED", "2")
+    assert record.effect.status.history[-1].result == "2"
 
 
 def test_a_lapse_that_a_person_has_looked_at_does_not_call_for_attention_again(record):

@@ -34,6 +34,20 @@ def test_a_live_lease_and_a_settled_effect_are_not_resolved(shop):
     eventually(lambda: len(shop.space.events(key, "ResolutionRejected")) == 2)
 
 
+def test_a_patch_amends_a_settled_effect_only_with_what_is_new_and_can_be_stored(shop, served):
+    paid, declined = shop.committed(), shop.doubt(acted=False)
+    served.resolve(declined, "FAILED")
+
+    assert served.resolve(paid, "COMMITTED", result="1")["result"] == "1"
+    assert served.resolve(declined, "FAILED", permanent=True)["history"][-1]["permanent"]
+
+    assert rejection(shop, paid, "COMMITTED", result=" 1") == "AlreadySettled"
+    assert rejection(shop, declined, "FAILED", permanent=True) == "AlreadySettled"
+    shop.policy(storeResult=False)
+    assert rejection(shop, paid, "COMMITTED", result="true") == "ResultNotStored"
+    assert served.status(paid)["result"] == "1"
+
+
 def test_nobody_overrules_a_late_success_that_they_have_not_seen(shop, served):
     with shop.paused(lapsed=True) as key:
         shop.give_up_on(key)

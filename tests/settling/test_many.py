@@ -88,8 +88,9 @@ def test_a_row_never_settles_another_effect_of_the_same_name(shop, tmp_path):
     shop.assert_refused(key)
 
 
-def test_fates_print_as_data_and_a_result_that_comes_too_late_is_not_called_recorded(shop):
+def test_fates_print_as_data_and_a_result_that_cannot_be_stored_is_not_called_recorded(shop):
     late, due = shop.committed(), shop.doubt()
+    shop.policy(storeResult=False)
     rows = lines("committed", late, due).replace("}", ', "result": 1}')
 
     fates = json.loads(run(shop, "resolve", "-f", "-", "-o", "json", stdin=rows).stdout)

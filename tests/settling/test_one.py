@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import kubeffect
 from kubeffect.core.effects.keys import effect_name
 from tests.settling.commands import at_a_terminal, run
 
@@ -75,6 +76,53 @@ def test_failed_without_a_terminal_says_that_the_call_may_run_again(shop):
     shop.call(key)
     assert shop.provider.count(key) == 1
     assert shop.space.effect(key)["spec"]["attempt"]["idempotencyKey"] != first
+
+
+def test_a_stored_result_is_replaced_only_after_a_question(shop):
+    key = shop.committed()
+    old = shop.space.status(key)["result"]
+    correct = (
+        "resolve",
+        key,
+        "--committed",
+        "--reason",
+        "a wrong id",
+        "--result",
+        '{"id": "re_9"}',
+    )
+
+    code, shown, _ = at_a_terminal(shop, *correct, answer="y")
+
+    assert (code, f"Its result is no longer {old}" in shown) == (0, True)
+    assert (shop.call(key), shop.provider.count(key)) == ({"id": "re_9"}, 1)
+
+
+def test_a_failed_effect_is_refused_for_good(shop):
+    key = shop.doubt(acted=False)
+    shop.space.resolve(key, "FAILED")
+
+    done = run(shop, "resolve", key, *FAILED, "--permanent", "--new-idempotency-key")
+
+    assert (done.returncode, "never tried again" in done.stdout) == (0, True)
+    with pytest.raises(kubeffect.PolicyDenied, match="not in the ledger"):
+        shop.call(key)
+    assert shop.provider.count(key) == 0
+
+
+def test_it_is_no_failure_that_another_says_the_same_during_the_question(shop):
+    key = shop.doubt(acted=False)
+
+    code, _, rest = at_a_terminal(
+        shop,
+        "resolve",
+        key,
+        *FAILED,
+        answer="y",
+        meanwhile=lambda: shop.space.resolve(key, "FAILED"),
+    )
+
+    assert (code, "It has become FAILED meanwhile" in rest) == (0, True)
+    assert len(shop.said(key, "Resolution")) == 1
 
 
 def test_failed_asks_first_on_a_terminal(shop):

@@ -55,6 +55,22 @@ def test_a_check_that_the_operator_declines_is_an_error_with_its_cause(shop):
     shop.assert_refused(key)
 
 
+def test_with_no_verifier_only_a_doubt_is_advised_to_be_resolved(shop):
+    committed, request = shop.committed(), shop.key()
+    shop.policy(
+        rules=[{"decision": "RequireApproval"}], verification={"minStrength": "PersistedState"}
+    )
+    with pytest.raises(kubeffect.ApprovalRequired):
+        shop.space.ledger().call(shop.name, lambda: None, key=request)
+    reconcile = shop.space.ledger("resolver").reconcile
+
+    said = [str(failure(kubeffect.ChangeRefused, reconcile, key)) for key in (request, committed)]
+
+    assert "kubeffect approve" in said[0]
+    assert "is COMMITTED" in said[1]
+    assert "resolution" not in "".join(said)
+
+
 def test_with_the_operator_down_nothing_counts_yet_and_asking_again_writes_nothing(unserved_shop):
     shop, key = unserved_shop, unserved_shop.doubt()
     ledger = shop.space.ledger("resolver")

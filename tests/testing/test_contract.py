@@ -27,6 +27,8 @@ POLICIES = {
         ],
         "verification": {"verifier": "refunds"},
     },
+    "private": {"actions": ["private"], "storeResult": False},
+    "observed": {"actions": ["observed"], "mode": "Observe"},
     "brief": {"actions": ["brief"], "lease": "2s"},
 }
 DIES_IN_MID_CALL = """
@@ -56,10 +58,10 @@ class Shop:
             self.call(*args, **options)
         return type(raised.value).__name__, raised.value.reason
 
-    def doubt(self):
+    def doubt(self, **options):
         self.lose_reply()
         with pytest.raises(OSError):  # noqa: PT011
-            self.call()
+            self.call(**options)
         self.provider.lose_replies.clear()
 
     def resolve(self, outcome, record=None, **options):
@@ -255,26 +257,100 @@ def test_no_check_and_no_resolution_overrules_a_worker_that_is_running(shop):
     assert (shop.sent, shop.history) == (1, "Claimed Returned")
 
 
-@pytest.mark.parametrize(
-    ("outcome", "first", "second"),
-    [
-        ("COMMITTED", {"result": "re_1"}, {"result": "re_2"}),
-        ("COMMITTED", {}, {"result": "re_1"}),
-        ("FAILED", {}, {"new_idempotency_key": True}),
-        ("FAILED", {"new_idempotency_key": True}, None),
-    ],
-)
-def test_a_repeated_resolution_is_refused_if_it_would_lose_a_correction(
-    shop, outcome, first, second
-):
+def test_a_result_is_added_and_corrected_in_the_history_and_a_repeat_writes_nothing(shop):
+    def send(payment, amount) -> dict[str, int]:
+        return shop.send(payment, amount)
+
     shop.doubt()
-    shop.resolve(outcome, **first)
+    shop.resolve("COMMITTED")
+    assert shop.refusal(function=send) == ("AlreadyCommitted", "NoResult")
+    shop.resolve("COMMITTED", result="re_1")
+    assert shop.refusal(function=send) == ("AlreadyCommitted", "UnreadableResult")
 
-    shop.resolve(outcome, **first)
-    if second:
-        assert refused(shop.resolve, outcome, **second) == "AlreadySettled"
+    record = shop.resolve("COMMITTED", result={"id": 1, "amount": 5})
 
-    assert len(shop.history.split()) == 3
+    assert shop.resolve("COMMITTED", result={"amount": 5, "id": 1}) == record
+    assert shop.resolve("COMMITTED") == record
+    assert (shop.call(function=send), shop.sent) == ({"id": 1, "amount": 5}, 1)
+    assert shop.history == "Claimed Raised Resolved ResultCorrected ResultCorrected"
+    results = [entry["result"] for entry in record.resource["status"]["history"][3:]]
+    assert results == ['"re_1"', '{"id":1,"amount":5}']
+
+
+def test_a_result_is_corrected_only_so_often(shop):
+    shop.call()
+    for number in range(8):
+        shop.resolve("COMMITTED", result=number)
+
+    assert refused(shop.resolve, "COMMITTED", result=8) == "Rejected"
+    assert (shop.call(), shop.sent) == (7, 1)
+
+
+def test_a_result_that_the_policy_drops_may_be_repeated_but_is_never_called_a_correction(
+    shop, caplog
+):
+    shop.doubt(action="private")
+
+    record = shop.resolve("COMMITTED", result="secret")
+
+    assert "storeResult: false" in caplog.text
+    assert shop.resolve("COMMITTED", result="secret") == record
+    correct = shop.resolver.resolve
+    assert refused(correct, shop.key, "COMMITTED", reason="a typo", result="other") == "Rejected"
+    assert (shop.record, "secret" in str(record.resource)) == (record, False)
+
+    shop.key += "bare"
+    shop.doubt(action="private")
+    shop.resolve("COMMITTED")
+    assert refused(shop.resolve, "COMMITTED", result="secret") == "Rejected"
+
+
+@pytest.mark.parametrize("is_failed", [False, True])
+def test_a_permanent_refusal_stops_those_arguments_and_no_others(shop, is_failed):
+    shop.doubt()
+    if is_failed:
+        shop.resolve("FAILED")
+
+    record = shop.resolve("FAILED", permanent=True)
+
+    assert shop.resolve("FAILED", permanent=True) == shop.resolve("FAILED") == record
+    assert (shop.refusal(), shop.sent) == (("PolicyDenied", "PermanentlyRefused"), 1)
+    assert (shop.call(6)["amount"], shop.sent) == (6, 2)
+
+
+def test_a_failed_attempt_keeps_its_idempotency_key_until_a_person_asks_for_another(shop):
+    keys = []
+
+    def decline(payment, amount):
+        keys.append(kubeffect.current().idempotency_key)
+        raise kubeffect.NotExecuted("cached error")
+
+    def attempt():
+        with pytest.raises(kubeffect.NotExecuted):
+            shop.call(action="private", function=decline, idempotency_key="ours")
+
+    attempt()
+    attempt()
+    record = shop.resolve("FAILED", new_idempotency_key=True)
+    assert shop.resolve("FAILED", new_idempotency_key=True) == record
+    attempt()
+    shop.resolve("FAILED", new_idempotency_key=True, permanent=True)
+
+    assert keys[0] == keys[1] == "ours" != keys[2]
+    assert shop.refusal(action="private") == ("PolicyDenied", "PermanentlyRefused")
+
+
+def test_under_observe_a_repeat_runs_and_is_news_to_a_person_who_had_looked(shop, caplog):
+    with kubeffect.context(agent="refunds"):
+        shop.doubt(action="observed")
+    looked_at = shop.record
+
+    shop.call(action="observed")
+
+    assert (shop.sent, shop.record.context) == (2, {"agent": "refunds"})
+    assert refused(shop.resolve, "FAILED", looked_at) == "Changed"
+    assert shop.resolve("FAILED", shop.record).state == "FAILED"
+    assert "may happen twice" in caplog.text
 
 
 def test_a_resolution_never_settles_an_attempt_that_its_author_did_not_see(shop):
@@ -339,12 +415,14 @@ def test_a_mistake_leaves_a_doubt_alone_and_is_never_called_safe_to_retry(shop):
         refused(shop.resolve, "COMMITTED", result=float("nan")),
         refused(shop.resolve, "COMMITTED", result="x" * 20_000),
         refused(shop.resolve, "COMMITTED", new_idempotency_key=True),
+        refused(shop.resolve, "COMMITTED", permanent=True),
+        refused(shop.resolve, "FAILED", permanent="no"),
         refused(shop.resolve, "FAILED", attempt=0),
         refused(shop.resolve, "FAILED", timeout=-1),
         refused(shop.approver.approve, key, reason="x" * 300),
     ]
 
-    assert reasons == ["NotFound", "Changed", "InvalidKey", *["InvalidArgument"] * 10]
+    assert reasons == ["NotFound", "Changed", "InvalidKey", *["InvalidArgument"] * 12]
     assert shop.record == before
 
 

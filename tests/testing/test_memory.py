@@ -62,6 +62,21 @@ def test_the_page_names_every_method():
     assert [name for name in added if f"`{name}(" not in PAGE] == []
 
 
+def test_a_seed_is_checked_as_a_row_is_and_never_frees_a_key():
+    ledger = MemoryLedger()
+    ledger.policy(actions=["shop.*"])
+    ledger.lose_reply("doubt")
+    with pytest.raises(TimeoutError):
+        ledger.call("shop.pay", lambda: None, key="doubt")
+
+    assert ledger.seed("shop.pay", "doubt").attention == "Conflict"
+    with pytest.raises(ValueError, match="belongs to the action shop"):
+        ledger.seed("shop.mail", "doubt")
+    with pytest.raises(ValueError, match="No EffectPolicy allows"):
+        ledger.seed("other", "new")
+    assert ledger.get("new") is None
+
+
 def test_a_worker_that_succeeds_after_it_was_resolved_as_failed_makes_a_conflict(ledger):
     def slow():
         ledger.lapse_lease("k")

@@ -18,7 +18,7 @@ from kubeffect.cli.output import (
     output_option,
     print_effect,
 )
-from kubeffect.core.effects import proposals
+from kubeffect.core.effects import history, proposals, resolutions
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
@@ -26,13 +26,14 @@ from kubeffect.errors import ChangeRefused, OperatorTimeout, SetupError
 from kubeffect.services import bulk
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.inputs import Outcome, ResolutionInput
-from kubeffect.services.resolve.proposals import Proposal
+from kubeffect.services.resolve.proposals import RESULT_DROPPED, Proposal
 
 _CONSEQUENCES = {
     "COMMITTED": "The call will not run again.",
     "FAILED": "The call may now run again. Nothing runs it but the application's retry.",
     "AMBIGUOUS": "The key stays blocked, and can be resolved again.",
 }
+_PERMANENT = "These arguments are never tried again, and that cannot be undone. Others may run."
 
 
 @click.command()
@@ -43,12 +44,19 @@ _CONSEQUENCES = {
 )
 @click.option("--unknown", is_flag=True, help="You looked, and cannot tell. The key stays blocked.")
 @click.option("--reason", metavar="TEXT", help="How you know. With -f, for rows that give none.")
-@click.option("--result", metavar="JSON", help="With --committed: what later callers get.")
+@click.option(
+    "--result",
+    metavar="JSON",
+    help="With --committed: what later callers get. It may replace a stored result.",
+)
 @click.option(
     "--new-idempotency-key",
     "new_key",
     is_flag=True,
     help="With --failed: for a provider that has cached an error under the old key.",
+)
+@click.option(
+    "--permanent", is_flag=True, help="With --failed: these arguments are never tried again."
 )
 @click.option(
     "--attempt",
@@ -71,7 +79,7 @@ _CONSEQUENCES = {
     help="Resolve many: CSV from `list -o csv`, or JSON Lines. - is standard input.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask before a call may run again.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before --failed, or a new result.")
 @operator_timeout_option("30s")
 @output_option("wide", *OBJECT_FORMATS)
 @ledger_options("resolver", allow_all=True)
@@ -85,6 +93,7 @@ def resolve(
     reason: str | None,
     result: str | None,
     new_key: bool,
+    permanent: bool,
     attempt: int | None,
     seen: int | None,
     source: IO[bytes] | None,
@@ -101,10 +110,11 @@ def resolve(
     outcomes = [outcome for outcome, is_given in flags.items() if is_given]
     ask = not yes and sys.stdin.isatty()
     if source is not None:
-        if outcomes or new_key or any(v is not None for v in (key, result, attempt, seen)):
+        has_values = any(value is not None for value in (key, result, attempt, seen))
+        if outcomes or new_key or permanent or has_values:
             raise click.UsageError(
                 "With -f, the file says what happened to which Effect. Give no KEY, outcome, "
-                "--result, --new-idempotency-key, --attempt or --seen."
+                "--result, --new-idempotency-key, --permanent, --attempt or --seen."
             )
         origin = click.get_current_context().get_parameter_source("namespace")
         is_named = origin is ParameterSource.COMMANDLINE and not everywhere
@@ -118,7 +128,7 @@ def resolve(
     if everywhere:
         raise click.UsageError("-A goes only with -f. Say with -n which Effect KEY means.")
     try:
-        given = ResolutionInput(outcomes[0], reason or "", result, new_key)
+        given = ResolutionInput(outcomes[0], reason or "", result, new_key, permanent)
     except ValueError as error:
         raise click.UsageError(f"Nothing was written: {error}") from None
     effect = find_effect(ledger, key)
@@ -130,8 +140,8 @@ def resolve(
         if proposal is None:
             click.echo(f"It is already {given.outcome}, so nothing was written.", err=True)
         else:
-            must_ask = failed or (in_conflict(effect) and seen is None)
-            effect = _write(ledger, proposal, dry_run, ask and must_ask, timeout, output)
+            must_ask = failed or (in_conflict(effect) and seen is None) or _replaced(proposal)
+            effect = _write(ledger, proposal, dry_run, ask and bool(must_ask), timeout, output)
     except ChangeRefused as error:
         raise SetupError(_in_this_commands_flags(error, effect)) from None
     if output in OBJECT_FORMATS:
@@ -156,9 +166,7 @@ def _write(
     output: str | None,
 ) -> Effect:
     effect, resolution = proposal.checked, proposal.resolution
-    consequence = _CONSEQUENCES[resolution.outcome]
-    if proposals.raises_conflict(effect, resolution):
-        consequence = "That contradicts the record, so it will be rejected and raise a Conflict."
+    consequence = _consequence(proposal)
     if resolution.outcome == "FAILED" and (account := timeline.worker_account(effect)):
         click.echo(visible(f"Its worker: {' '.join(account)}"), err=True)
     bulk.dry_run(ledger, proposal.changed)
@@ -173,8 +181,30 @@ def _write(
     except OperatorTimeout:
         click.echo(f"Written, and not recorded yet. Once it is: {consequence}", err=True)
         raise operator_is_silent(ledger.namespace) from None
-    click.echo(f"Recorded {summary}. {consequence}", err=output in OBJECT_FORMATS)
+    if proposal.is_recorded_in(effect):
+        click.echo(f"Recorded {summary}. {consequence}", err=output in OBJECT_FORMATS)
+    else:
+        click.echo(f"It has become {resolution.outcome} meanwhile, without your word.", err=True)
     return effect
+
+
+def _consequence(proposal: Proposal) -> str:
+    effect, resolution = proposal.checked, proposal.resolution
+    if proposals.raises_conflict(effect, resolution):
+        return "That contradicts the record, so it will be rejected and raise a Conflict."
+    sentences = [_PERMANENT if resolution.permanent else _CONSEQUENCES[resolution.outcome]]
+    if resolution.new_idempotency_key:
+        sentences.append("The next attempt gets a new idempotency key.")
+    if resolution.result is not None and not proposal.store_result:
+        sentences.append(RESULT_DROPPED)
+    elif old := _replaced(proposal):
+        sentences.append(f"Its result is no longer {visible(timeline.shortened(old))}")
+    return " ".join(sentences)
+
+
+def _replaced(proposal: Proposal) -> str | None:
+    is_new = resolutions.corrects_result(proposal.checked, proposal.resolution)
+    return history.stored_result(proposal.checked) if is_new else None
 
 
 def _show(effect: Effect, now: datetime) -> None:

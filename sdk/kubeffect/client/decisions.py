@@ -1,15 +1,14 @@
 """The arguments and the errors of `Ledger.resolve`, `approve`, `deny` and `reconcile`."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
-from pydantic_core import to_jsonable_python
-
 from kubeffect.api.effect import Effect
 from kubeffect.client.options import invalid
 from kubeffect.client.records import EffectRecord
+from kubeffect.client.result_values import Unstorable
+from kubeffect.client.results import to_json
 from kubeffect.concurrency import reraise_if_from_signal
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused, may_have_run
@@ -48,17 +47,20 @@ def find(context: LedgerContext, key: str | EffectRecord) -> tuple[Effect, Effec
     return effect, looked_at
 
 
-def resolution_input(outcome: Any, reason: str, result: object, new_key: bool) -> ResolutionInput:
+def resolution_input(
+    outcome: Any, reason: str, result: object, new_key: bool, permanent: bool
+) -> ResolutionInput:
     if outcome not in get_args(Outcome):
         advice = "Use COMMITTED, FAILED, or AMBIGUOUS if you cannot tell."
         raise invalid(f"{outcome!r:.80} is no outcome. {advice}")
     if not isinstance(reason, str):
         raise invalid("reason= takes text. Say how you know: the history keeps it.")
-    if not isinstance(new_key, bool):
-        raise invalid("new_idempotency_key= takes True or False.")
+    for name, flag in {"new_idempotency_key": new_key, "permanent": permanent}.items():
+        if not isinstance(flag, bool):
+            raise invalid(f"{name}= takes True or False.")
     with _checking():
-        text = None if result is NO_RESULT else _as_json(result)
-        return ResolutionInput(getattr(outcome, "value", outcome), reason, text, new_key)
+        text = result_text(result)
+        return ResolutionInput(getattr(outcome, "value", outcome), reason, text, new_key, permanent)
 
 
 def approval_reason(reason: str | None) -> str | None:
@@ -74,13 +76,12 @@ def count(name: str, value: int | None, least: int) -> int | None:
     return value
 
 
-def _as_json(result: object) -> str:
+def result_text(result: object) -> str | None:
     try:
-        return json.dumps(to_jsonable_python(result), ensure_ascii=False, allow_nan=False)
-    except (ValueError, RecursionError) as error:
-        reraise_if_from_signal(error)
-        # Its text may quote the result.
-        raise ValueError("the result has no JSON form. Pass plain data, or a model.") from None
+        return None if result is NO_RESULT else to_json(result)
+    except Unstorable as error:
+        message = f"the result cannot be stored: {error}. Pass a little plain data, or a model."
+        raise ValueError(message) from None
 
 
 @contextmanager

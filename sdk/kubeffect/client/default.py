@@ -1,18 +1,16 @@
 """The ledger that `kubeffect.protect` uses."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Unpack
 
 from kubeffect.client.decorator import Decorator, decorator
-from kubeffect.client.ledger import Ledger
+from kubeffect.client.ledger import Ledger, environment
 from kubeffect.client.options import Options
 from kubeffect.client.run import Run, RunOptions
 from kubeffect.concurrency import setting
 from kubeffect.engine import threads
-from kubeffect.engine.context import NAMESPACE_VARIABLE
 
 _chosen: ContextVar[Ledger | None] = ContextVar("kubeffect_ledger", default=None)
 # New threads inherit no context, and would quietly record somewhere else.
@@ -36,8 +34,8 @@ def run(key: str, **options: Unpack[RunOptions]) -> Run:
 def default_ledger() -> Ledger:
     if ledger := _chosen.get() or next(reversed(_chosen_by_the_program), None):
         return ledger
-    environment = (os.environ.get("KUBECONFIG"), os.environ.get(NAMESPACE_VARIABLE))
-    return _by_environment.get(environment) or _by_environment.setdefault(environment, Ledger())
+    variables = environment()
+    return _by_environment.get(variables) or _by_environment.setdefault(variables, Ledger())
 
 
 @contextmanager

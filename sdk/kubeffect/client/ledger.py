@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar, Unpack
 
 from kubeffect.api.effect import Effect, State
@@ -17,12 +17,13 @@ from kubeffect.client.records import EffectRecord, read
 from kubeffect.client.run import Run, RunOptions
 from kubeffect.core import claims
 from kubeffect.engine import threads
-from kubeffect.engine.context import LedgerContext
+from kubeffect.engine.context import NAMESPACE_VARIABLE, LedgerContext
 from kubeffect.errors import InvalidCall
 from kubeffect.services import approve, query, reconcile
 from kubeffect.services.approve import ApprovalDecision
 from kubeffect.services.feed import address
 from kubeffect.services.resolve import one
+from kubeffect.services.resolve.proposals import RESULT_DROPPED
 from kubeffect.store.deadline import TIMEOUT
 from kubeffect.store.target import Target
 
@@ -32,7 +33,7 @@ log = logging.getLogger("kubeffect")
 
 _MAX_TIMEOUT = 3600
 _MAY_STILL_SEND = (
-    "Effect %s/%s is being resolved as FAILED, though its worker has not reported and may still "
+    "Effect %s/%s is being resolved as FAILED, though a worker has not reported and may still "
     "send. If it does, the call may happen twice."
 )
 
@@ -40,7 +41,7 @@ _MAY_STILL_SEND = (
 class Ledger:
     """Connects on first use, as kubectl would. Share it freely among threads, tasks and forks.
 
-    `timeout` bounds each claim, report or read, in seconds.
+    It pickles as its settings. `timeout` bounds each claim, report or read, in seconds.
     """
 
     def __init__(
@@ -54,6 +55,16 @@ class Ledger:
         if not 0 < (bound := seconds(timeout)) <= _MAX_TIMEOUT:
             raise invalid(f"timeout= must be more than 0 seconds, and at most {_MAX_TIMEOUT:,}.")
         self._context = LedgerContext(Target(kubeconfig, context), namespace, bound)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Its settings alone: whoever loads it connects with their own credentials."""
+        context, target = self._context, self._context.target
+        kubeconfig = target.kubeconfig and os.fspath(target.kubeconfig)
+        settings = context.chosen_namespace, kubeconfig, target.context, context.timeout
+        return vars(self) | {"_context": settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _context=_loaded_context(*state["_context"], environment()))
 
     def protect(self, action: str, *, key: str, **options: Unpack[Options]) -> Decorator:
         """Like `kubeffect.protect`, on this ledger."""
@@ -152,6 +163,7 @@ class Ledger:
         reason: str,
         result: object = decisions.NO_RESULT,
         new_idempotency_key: bool = False,
+        permanent: bool = False,
         attempt: int | None = None,
         seen: int | None = None,
         timeout: float | timedelta = 30,
@@ -161,9 +173,13 @@ class Ledger:
         `outcome` is `COMMITTED`, `FAILED` or `AMBIGUOUS`. Give the record that you read in place
         of its key, and anything that has happened since refuses this. `attempt` and `seen`, the
         length of the history that you read, do the same across processes. A Conflict needs `seen`.
+
+        `result`, `new_idempotency_key` and `permanent` may also be added to a settled attempt.
         """
         with decisions.explained(self._context, key, "kubeffect-resolver"):
-            given = decisions.resolution_input(outcome, reason, result, new_idempotency_key)
+            given = decisions.resolution_input(
+                outcome, reason, result, new_idempotency_key, permanent
+            )
             attempt, seen = decisions.count("attempt", attempt, 1), decisions.count("seen", seen, 0)
             limit = seconds(timeout)
             effect, looked_at = decisions.find(self._context, key)
@@ -174,6 +190,8 @@ class Ledger:
                 return self._record(effect)
             if proposal.frees_a_live_workers_key:
                 log.warning(_MAY_STILL_SEND, *address(effect))
+            if given.result is not None and not proposal.store_result:
+                log.warning("Effect %s/%s: %s", *address(effect), RESULT_DROPPED)
             return self._record(one.record(self._context, proposal, limit))
 
     def approve(
@@ -221,3 +239,16 @@ class Ledger:
 
     def _record(self, effect: Effect) -> EffectRecord:
         return EffectRecord._of(effect, self._context.now())
+
+
+def environment() -> tuple[str | None, str | None]:
+    """The variables that choose a ledger where its settings do not."""
+    return os.environ.get("KUBECONFIG"), os.environ.get(NAMESPACE_VARIABLE)
+
+
+@lru_cache(maxsize=32)
+def _loaded_context(
+    namespace: str | None, kubeconfig: str | None, context: str | None, timeout: float, _: object
+) -> LedgerContext:
+    """Shared, or a worker that loads a ledger with each task would sign in for each."""
+    return LedgerContext(Target(kubeconfig, context), namespace, timeout)

@@ -1,11 +1,11 @@
 """A ledger in memory, with methods that set its policies and make things go wrong."""
 
+import io
+import json
 import os
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any, Literal
-
-from pydantic_core import to_jsonable_python
+from typing import Literal, NoReturn
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect, State
@@ -21,6 +21,9 @@ from kubeffect.core.effects import leases, workers
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused
 from kubeffect.manifests.files import BadManifest
+from kubeffect.services.seed import rows as seed_rows
+from kubeffect.services.seed import write as seed_write
+from kubeffect.services.table import InvalidTable
 from kubeffect.store.memory import MemoryStore
 from kubeffect.store.target import Target
 from kubeffect.store.writes import update
@@ -53,6 +56,12 @@ class MemoryLedger(Ledger):
         self._operator = StandInOperator(self._store)
         for manifest in manifests.built_in():
             self._store.policy_source.apply(manifest)
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError(
+            "A MemoryLedger cannot be pickled: its records are in this process, so a copy would "
+            "run each call again. Run the workers as threads, or use a Ledger on `kubeffect up`."
+        )
 
     def apply(self, *files: str | os.PathLike[str]) -> None:
         """Take the policies and verifiers in these manifest files, and skip all other kinds."""
@@ -88,25 +97,73 @@ class MemoryLedger(Ledger):
         """Move this ledger's clock forward, by seconds or a timedelta."""
         self._store.clock_ahead += timedelta(seconds=seconds(duration))
 
-    def resolve(self, key: str | EffectRecord, outcome: State | str, **given: Any) -> EffectRecord:
+    def seed(self, action: str, key: str, *, result: object = NO_RESULT) -> EffectRecord:
+        """Record work that was done before, as `kubeffect seed` does with one row."""
+        row = json.dumps({"action": action, "key": key})
+        if (text := decisions.result_text(result)) is not None:
+            row = f'{row[:-1]}, "result": {text}}}'
+        policies = self._store.policy_source.policies(NAMESPACE)
+        try:
+            seeds = seed_rows.read(io.BytesIO(row.encode()), NAMESPACE, policies)
+        except InvalidTable as error:
+            raise ValueError(str(error).split("line 1: ", 1)[-1]) from None
+        (seeded,) = seed_write.write(self._as("restorer")._context, seeds.rows, dry_run=False)
+        if seeded.action != action:
+            raise ValueError(f"{key!r} belongs to the action {seeded.action}.")
+        return self._record(self._find(key))
+
+    def resolve(
+        self,
+        key: str | EffectRecord,
+        outcome: State | str,
+        *,
+        reason: str | None = None,
+        result: object = NO_RESULT,
+        new_idempotency_key: bool = False,
+        permanent: bool = False,
+        attempt: int | None = None,
+        seen: int | None = None,
+        timeout: float | timedelta = 30,
+    ) -> EffectRecord:
         """Here `reason` may be left out, as by a person who has read all of the history."""
         effect = self._find(key)
-        if given.get("reason") is None:
-            given["reason"] = "The test says so."
-            if given.get("seen") is None:
-                given["seen"] = len(effect.status.history)
-        return self._as("resolver").resolve(key, outcome, **given)
+        if reason is None:
+            reason = "The test says so."
+            seen = len(effect.status.history) if seen is None else seen
+        return self._as("resolver").resolve(
+            key,
+            outcome,
+            reason=reason,
+            result=result,
+            new_idempotency_key=new_idempotency_key,
+            permanent=permanent,
+            attempt=attempt,
+            seen=seen,
+            timeout=timeout,
+        )
 
     def approve(
-        self, key: str | EffectRecord, *, by: str = "approver", **given: Any
+        self,
+        key: str | EffectRecord,
+        *,
+        by: str = "approver",
+        reason: str | None = None,
+        attempt: int | None = None,
     ) -> EffectRecord:
         """Name different people in `by` when a policy needs several."""
         self._find(key)
-        return self._as(by).approve(key, **given)
+        return self._as(by).approve(key, reason=reason, attempt=attempt)
 
-    def deny(self, key: str | EffectRecord, *, by: str = "approver", **given: Any) -> EffectRecord:
+    def deny(
+        self,
+        key: str | EffectRecord,
+        *,
+        by: str = "approver",
+        reason: str | None = None,
+        attempt: int | None = None,
+    ) -> EffectRecord:
         self._find(key)
-        return self._as(by).deny(key, **given)
+        return self._as(by).deny(key, reason=reason, attempt=attempt)
 
     def reconcile(
         self, key: str | EffectRecord, *, timeout: float | timedelta = 120
@@ -126,8 +183,8 @@ class MemoryLedger(Ledger):
         if observed not in tuple(Observed):
             raise ValueError(f"{observed!r:.80} is no answer. Use one of {', '.join(Observed)}.")
         seen: Json = {"observed": observed, "finality_ref": "test" if final else None}
-        if result is not NO_RESULT:
-            seen["result"] = to_jsonable_python(result)
+        if (text := decisions.result_text(result)) is not None:
+            seen["result"] = json.loads(text)
         self._operator.observations[key] = seen
 
     def _put(self, read: Callable[[], list[manifests.Manifest]]) -> None:

@@ -3,10 +3,11 @@
 from datetime import datetime
 
 from kubeffect.api.base import Json
-from kubeffect.api.effect import Check, Effect, Verdict
+from kubeffect.api.effect import Check, Effect, State, Verdict
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core import schedules
+from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages import commands
 from kubeffect.core.policy.evaluation import Denial
 from kubeffect.core.verification import evidence
@@ -112,10 +113,8 @@ class CheckRunner:
             raise _CannotCheck(policy.reason, policy.message)
         name = policy.spec.verifier
         if name is None:
-            why = (
-                f"The policy {policy.metadata.name} names no verifier. Add one, or find out what "
-                f"happened and say so: {commands.resolve(work.effect)}"
-            )
+            advice = _advice_without_verifier(work.effect, now)
+            why = f"The policy {policy.metadata.name} names no verifier. {advice}"
             raise _CannotCheck("NoVerifier", why)
         verifier = work.verifier(name)
         if verifier is None:
@@ -148,6 +147,15 @@ class CheckRunner:
             metrics.DURATION.observe(max((write.at - check.started_at).total_seconds(), 0))
             logs.decided(write.after, reason, "Recorded a verdict", verdict=verdict, job=check.job)
         return None
+
+
+def _advice_without_verifier(effect: Effect, now: datetime) -> str:
+    state = known_state(effect, now)
+    if state is State.PENDING_APPROVAL:
+        return f"The call has not run, and awaits approval: {commands.approve(effect)}"
+    if state is State.AMBIGUOUS or in_conflict(effect):
+        return f"Add one, or find out what happened and say so: {commands.resolve(effect)}"
+    return f"The Effect is {state}, and needs nothing. To have that checked, add one."
 
 
 def _refuse(work: Reconciliation, reason: str, why: str) -> None:

@@ -4,15 +4,17 @@ from datetime import datetime
 
 from kubeffect.api.effect import Effect, Entry, Resolution, Source
 from kubeffect.core.effects import resolutions
-from kubeffect.core.effects.history import Reason, entries_of, stored_result
+from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import RESOLUTION_REJECTED, SETTLED, condition, in_conflict
 
 _SAY_NOTHING = (Reason.UNKNOWN, Reason.ABSENT_SO_FAR, Reason.LEASE_LAPSED)
 
 
-def objection(effect: Effect, resolution: Resolution, now: datetime) -> str | None:
+def objection(
+    effect: Effect, resolution: Resolution, now: datetime, *, store_result: bool
+) -> str | None:
     """Why not to write it: the operator would reject it, or it would erase another's word."""
-    if rejection := resolutions.rejection(effect, resolution, now):
+    if rejection := resolutions.rejection(effect, resolution, now, store_result=store_result):
         return rejection[1]
     return _erases_anothers(effect, resolution)
 
@@ -47,25 +49,30 @@ def change_since(checked: Effect, effect: Effect) -> str | None:
 
     if news := news_since(effect, len(checked.status.history)):
         return news
+    if checked.status.observed != effect.status.observed:
+        return "since you looked, another call has run under mode: Observe."
     return None if work(checked) == work(effect) else "a worker was heard from since you looked."
 
 
-def stands(effect: Effect, resolution: Resolution) -> bool:
+def stands(effect: Effect, resolution: Resolution, *, store_result: bool) -> bool:
     """The record already says this, so that writing it would add nothing."""
     if resolution.attempt != effect.spec.attempt.number:
         return False
-    if resolution.outcome in SETTLED:
-        return effect.status.state == resolution.outcome and not in_conflict(effect)
-    is_quiet = effect.status.attention is None and effect.status.state not in SETTLED
-    return is_quiet and was_recorded(effect, resolution, 0)
+    if resolution.outcome not in SETTLED:
+        is_quiet = effect.status.attention is None and effect.status.state not in SETTLED
+        return is_quiet and was_recorded(effect, resolution, 0)
+    if resolutions.amends(effect, resolution):
+        return not store_result and lost_its_result(effect, resolution)
+    return effect.status.state == resolution.outcome and not in_conflict(effect)
 
 
-def comes_too_late(effect: Effect, resolution: Resolution) -> bool:
-    """Of one that `stands`: it also gives a result or a new key, which nobody would record."""
-    if resolution.new_idempotency_key:
-        entries = entries_of(effect, resolution.attempt)
-        return all(entry.reason != Reason.RESOLVED_WITH_NEW_KEY for entry in entries)
-    return resolution.result not in (None, stored_result(effect))
+def lost_its_result(effect: Effect, resolution: Resolution) -> bool:
+    """Whether it was recorded without its result, which the policy does not store."""
+    dropped = condition(effect, resolutions.RESULT_NOT_STORED)
+    if dropped is None or resolution.result is None:
+        return False
+    then = (entry for entry in effect.status.history if entry.at == dropped.last_transition_time)
+    return any(_is_record_of(entry, resolution) for entry in then)
 
 
 def was_recorded(effect: Effect, resolution: Resolution, since: int) -> bool:

@@ -6,6 +6,7 @@ from datetime import datetime
 from kubeffect.api.effect import MAX_RESULT_BYTES, Effect, Entry, Resolution, Source, State
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.transitions import (
     CONFLICT,
@@ -22,13 +23,18 @@ from kubeffect.core.effects.transitions import (
     without_condition,
 )
 
+RESULT_NOT_STORED = "ResultNotStored"
+# Each is kept whole in the history, and etcd bounds an object's size.
+MAX_CORRECTIONS = 8
+STORES_NO_RESULT = "its policy has storeResult: false, or no policy covers it"
+
 
 def answer(effect: Effect, now: datetime, *, store_result: bool) -> Effect | None:
     """Record `spec.resolution` or reject it, and remove it in the same write."""
     resolution = effect.spec.resolution
     if resolution is None:
         return None
-    objection = rejection(effect, resolution, now)
+    objection = rejection(effect, resolution, now, store_result=store_result)
     effect = effect.replace(spec=effect.spec.replace(resolution=None))
     effect = without_condition(effect, RESOLUTION_OVERTAKEN, RESOLUTION_REJECTED)
     entry = history.new_entry(effect, Source.RESOLUTION, Reason.RESOLVED, resolution.by, now)
@@ -54,11 +60,15 @@ def _title(outcome: str, attempt: int) -> str:
     return f"{outcome} for attempt {attempt} by "
 
 
-def rejection(effect: Effect, resolution: Resolution, now: datetime) -> tuple[str, str] | None:
+def rejection(
+    effect: Effect, resolution: Resolution, now: datetime, *, store_result: bool
+) -> tuple[str, str] | None:
     """The code and the text of the first reason not to record a resolution."""
     status, latest, outcome = effect.status, effect.spec.attempt.number, resolution.outcome
     conflict, length = in_conflict(effect), len(status.history)
-    is_final = status.state in SETTLED and not (conflict and outcome == status.state)
+    amending, correcting = amends(effect, resolution), corrects_result(effect, resolution)
+    is_final = status.state in SETTLED and not (amending or (conflict and outcome == status.state))
+    corrections = sum(e.source is Source.RESOLUTION and bool(e.result) for e in status.history)
     objections = (
         (resolution.attempt != latest, "AnotherAttempt", f"the latest attempt is {latest}."),
         (has_live_lease(effect, now), "LeaseLive", "its worker still holds a live lease."),
@@ -89,8 +99,52 @@ def rejection(effect: Effect, resolution: Resolution, now: datetime) -> tuple[st
             "HistoryFull",
             "its history has room only for COMMITTED or FAILED.",
         ),
+        (
+            amending and correcting and not store_result,
+            RESULT_NOT_STORED,
+            f"the result cannot be stored: {STORES_NO_RESULT}.",
+        ),
+        (
+            correcting and store_result and corrections >= MAX_CORRECTIONS,
+            "HistoryFull",
+            f"its result has been set {MAX_CORRECTIONS} times, which is the limit.",
+        ),
+        (
+            amending and not history.has_room_for_an_extra(effect),
+            "HistoryFull",
+            "it is settled, and its history has no room for more.",
+        ),
     )
     return next(((reason, why) for applies, reason, why in objections if applies), None)
+
+
+def amends(effect: Effect, resolution: Resolution) -> bool:
+    """It agrees with a settled outcome, and adds a result, a new key or a permanent refusal."""
+    if effect.status.state != resolution.outcome or in_conflict(effect):
+        return False
+    attempt = effect.spec.attempt
+    reasons = {entry.reason for entry in history.entries_of(effect, attempt.number)}
+    is_barred = Reason.DENIED in reasons or history.permanent_refusal(effect, Identity.of(attempt))
+    return (
+        corrects_result(effect, resolution)
+        or (bool(resolution.new_idempotency_key) and Reason.RESOLVED_WITH_NEW_KEY not in reasons)
+        or (bool(resolution.permanent) and not is_barred)
+    )
+
+
+def corrects_result(effect: Effect, resolution: Resolution) -> bool:
+    if effect.status.state is not State.COMMITTED or resolution.result is None:
+        return False
+    stored = history.stored_result(effect)
+    return stored is None or _content(stored) != _content(resolution.result)
+
+
+def _content(text: str) -> object:
+    """Spaces and the order of members aside. Numbers stay as spelled, so that 1 is not `true`."""
+    try:
+        return json.loads(text, parse_int=str.encode, parse_float=str.encode)
+    except (ValueError, RecursionError):
+        return (text,)
 
 
 def says_a_failed_attempt_acted(effect: Effect, resolution: Resolution) -> bool:
@@ -112,11 +166,13 @@ def is_free(effect: Effect) -> bool:
 
 
 def is_storable_json(text: str) -> bool:
+    if len(text.encode(errors="surrogatepass")) > MAX_RESULT_BYTES:
+        return False
     try:
         json.loads(text)
     except (ValueError, RecursionError):
         return False
-    return len(text.encode()) <= MAX_RESULT_BYTES
+    return True
 
 
 def _record(effect: Effect, resolution: Resolution, entry: Entry, store_result: bool) -> Effect:
@@ -131,7 +187,22 @@ def _record(effect: Effect, resolution: Resolution, entry: Entry, store_result: 
         entry = entry.replace(reason=Reason.RESOLVED_WITH_NEW_KEY)
     if resolution.permanent:
         entry = history.as_permanent(entry, effect.spec.attempt)
-    if store_result and effect.status.state is not State.COMMITTED:
-        effect = effect.with_status(result=resolution.result)
+    if resolution.result is not None:
+        effect, entry = _with_result(effect, resolution, entry, store_result)
     effect = without_condition(effect, CONFLICT).with_status(attention=None)
     return advance(effect, entry.replace(state=outcome))
+
+
+def _with_result(
+    effect: Effect, resolution: Resolution, entry: Entry, store_result: bool
+) -> tuple[Effect, Entry]:
+    is_correction = corrects_result(effect, resolution)
+    if effect.status.state is State.COMMITTED and not is_correction:
+        return effect, entry
+    if not store_result:
+        message = f"The result that {resolution.by} gave is not stored: {STORES_NO_RESULT}."
+        return with_condition(effect, RESULT_NOT_STORED, "Policy", message, entry.at), entry
+    if is_correction:
+        reason = Reason.RESOLVED if in_conflict(effect) else Reason.RESULT_CORRECTED
+        entry = entry.replace(reason=reason, result=resolution.result)
+    return without_condition(effect, RESULT_NOT_STORED).with_status(result=resolution.result), entry

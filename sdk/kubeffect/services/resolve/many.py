@@ -1,9 +1,10 @@
 """Check each row of a file against its Effect. `proposals.submit` writes those that fit."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from kubeffect.api.effect import MAX_KEY_LENGTH, Effect
+from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.effects import proposals
 from kubeffect.core.effects.arguments import printable
 from kubeffect.core.effects.keys import effect_name
@@ -11,10 +12,10 @@ from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import bulk
 from kubeffect.services.resolve.proposals import (
-    TOO_LATE,
     Proposal,
     ResolutionResult,
     ResolutionStatus,
+    stores_result,
 )
 from kubeffect.services.resolve.rows import Row
 from kubeffect.store.protocol import Store
@@ -24,7 +25,8 @@ def propose(
     ledger: LedgerContext, rows: Sequence[Row], progress: bulk.Progress
 ) -> list[Proposal | ResolutionResult]:
     """For each row, what to write or why not to. It raises if a namespace would refuse them."""
-    checks = bulk.each(partial(_propose, ledger.store, ledger.user()), rows)
+    policies_in = cache(ledger.store.policy_source.policies)
+    checks = bulk.each(partial(_propose, ledger.store, policies_in, ledger.user()), rows)
     plans = list(progress(checks, len(rows), "Checking"))
     bulk.check_permissions(ledger, (plan.changed for plan in plans if isinstance(plan, Proposal)))
     return plans
@@ -34,7 +36,9 @@ def _skipped(why: str, *next_command: str) -> ResolutionResult:
     return ResolutionResult(ResolutionStatus.SKIPPED, why, next_command)
 
 
-def _propose(store: Store, user: str, row: Row) -> Proposal | ResolutionResult:
+def _propose(
+    store: Store, policies_in: Callable[[str], list[EffectPolicy]], user: str, row: Row
+) -> Proposal | ResolutionResult:
     effect = store.get(Effect, row.namespace, row.name)
     if effect is None:
         return _skipped("there is no such Effect in this cluster.")
@@ -45,9 +49,8 @@ def _propose(store: Store, user: str, row: Row) -> Proposal | ResolutionResult:
         return _skipped("the row has one Effect's name and another's key.")
     # No `seen`: a file shows no history, so it must never clear a Conflict.
     resolution = row.given.resolution(row.attempt, user)
-    if proposals.stands(effect, resolution):
-        if proposals.comes_too_late(effect, resolution):
-            return _skipped(f"it is already {resolution.outcome}. {TOO_LATE}")
+    store_result = stores_result(policies_in, effect, resolution)
+    if proposals.stands(effect, resolution, store_result=store_result):
         return ResolutionResult(ResolutionStatus.UNCHANGED)
     if in_conflict(effect):
         return _skipped("it has a Conflict, which a file cannot clear.", "show", row.name)
@@ -56,8 +59,9 @@ def _propose(store: Store, user: str, row: Row) -> Proposal | ResolutionResult:
         flags = ("--committed", "--attempt", str(row.attempt), "--reason", resolution.reason)
         return _skipped(why, "resolve", row.name, *flags)
     news = None if row.seen is None else proposals.news_since(effect, row.seen)
-    objection = proposals.objection(effect, resolution, store.now()) or news
-    return _skipped(objection) if objection else Proposal(effect, resolution)
+    objection = proposals.objection(effect, resolution, store.now(), store_result=store_result)
+    objection = objection or news
+    return _skipped(objection) if objection else Proposal(effect, resolution, store_result)
 
 
 def _has_anothers_key(store: Store, row: Row, effect: Effect) -> bool:

@@ -6,7 +6,7 @@ from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services.errors import refused, timed_out
 from kubeffect.services.resolve.inputs import ResolutionInput
-from kubeffect.services.resolve.proposals import TOO_LATE, Proposal, ResolutionStatus, submit
+from kubeffect.services.resolve.proposals import Proposal, ResolutionStatus, stores_result, submit
 
 UNSEEN_CONFLICT = "ConflictNotSeen"
 
@@ -28,10 +28,8 @@ def propose(
     """
     looked_at, length = looked_at or effect, len(effect.status.history)
     resolution = given.resolution(attempt or looked_at.spec.attempt.number, ledger.user(), seen)
-    if proposals.stands(effect, resolution):
-        if proposals.comes_too_late(effect, resolution):
-            already = f"It is already {resolution.outcome}, so nothing was written."
-            raise refused(effect, "AlreadySettled", f"{already} {TOO_LATE}")
+    store_result = stores_result(ledger.store.policy_source.policies, effect, resolution)
+    if proposals.stands(effect, resolution, store_result=store_result):
         return None
     news = proposals.change_since(looked_at, effect)
     if seen is not None and not in_conflict(effect):
@@ -41,7 +39,7 @@ def propose(
         raise refused(effect, "Changed", f"Nothing was written: {news}")
     if is_unseen := in_conflict(effect) and seen is None:
         resolution = resolution.replace(seen=length)
-    objection = proposals.objection(effect, resolution, ledger.now())
+    objection = proposals.objection(effect, resolution, ledger.now(), store_result=store_result)
     if objection and not proposals.raises_conflict(effect, resolution):
         raise refused(effect, "Rejected", f"The resolution would be rejected: {objection}")
     if is_unseen and not shows_history:
@@ -49,11 +47,11 @@ def propose(
         raise refused(
             effect, UNSEEN_CONFLICT, f"It has a Conflict, and nothing was written. {advice}"
         )
-    return Proposal(effect, resolution)
+    return Proposal(effect, resolution, store_result)
 
 
 def record(ledger: LedgerContext, proposal: Proposal, timeout: float) -> Effect:
-    """Returns once the operator has recorded it. Raises `ChangeRefused` or `OperatorTimeout`."""
+    """Returns once the record says it. Raises `ChangeRefused` or `OperatorTimeout`."""
     (result,) = submit(ledger, [proposal], timeout)
     if result.effect:
         return result.effect

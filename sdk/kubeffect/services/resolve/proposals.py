@@ -1,19 +1,21 @@
 """Write resolutions that have been checked, and find out what became of each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from kubeffect.api.effect import Effect, Resolution
-from kubeffect.core.effects import proposals, workers
+from kubeffect.api.effect import Effect, Resolution, State
+from kubeffect.api.policy import EffectPolicy
+from kubeffect.core.effects import history, proposals, resolutions, workers
 from kubeffect.core.effects.transitions import in_conflict
+from kubeffect.core.policy.evaluation import governing
 from kubeffect.engine import processes
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import bulk
 from kubeffect.services.feed import Address, address
 
-TOO_LATE = "Its result and idempotency key can no longer be set."
+RESULT_DROPPED = f"The result is not stored: {resolutions.STORES_NO_RESULT}."
 
 
 class ResolutionStatus(StrEnum):
@@ -31,19 +33,23 @@ class ResolutionResult:
     why: str = ""
     next_command: tuple[str, ...] = ()
     effect: Effect | None = None
-    """As the operator left it, if the resolution was recorded."""
+    """As the operator left it, if it now says what the resolution does."""
 
 
 @dataclass(frozen=True)
 class Proposal:
     checked: Effect
     resolution: Resolution
+    store_result: bool
 
     @property
     def frees_a_live_workers_key(self) -> bool:
         """The call could then run again while its first worker may still send it."""
-        is_open = self.resolution.outcome == "FAILED" and workers.may_send(self.checked)
-        return is_open and not processes.has_ended(self.checked.spec.attempt)
+        effect = self.checked
+        if self.resolution.outcome != "FAILED" or effect.status.state is State.FAILED:
+            return False
+        may_send = workers.may_send(effect) and not processes.has_ended(effect.spec.attempt)
+        return may_send or history.ran_unclaimed(effect)
 
     @property
     def changed(self) -> Effect:
@@ -54,6 +60,16 @@ class Proposal:
 
     def is_recorded_in(self, effect: Effect) -> bool:
         return proposals.was_recorded(effect, self.resolution, len(self.checked.status.history))
+
+
+def stores_result(
+    policies_in: Callable[[str], Sequence[EffectPolicy]], effect: Effect, resolution: Resolution
+) -> bool:
+    """As the operator will find. Policies are read only for a resolution that has a result."""
+    if resolution.result is None:
+        return False
+    policy = governing(policies_in(effect.metadata.namespace), effect.spec.action)
+    return isinstance(policy, EffectPolicy) and policy.spec.store_result
 
 
 def submit(
@@ -88,14 +104,23 @@ def _objection(proposal: Proposal, effect: Effect, now: datetime) -> str | None:
     why = proposals.change_since(proposal.checked, effect)
     if why or proposals.raises_conflict(effect, proposal.resolution):
         return why
-    return proposals.objection(effect, proposal.resolution, now)
+    return proposals.objection(effect, proposal.resolution, now, store_result=proposal.store_result)
 
 
 def _result(proposal: Proposal, effect: Effect | None, objection: str | None) -> ResolutionResult:
-    if effect is None or objection:
-        return ResolutionResult(ResolutionStatus.SKIPPED, objection or "it has been deleted.")
-    if proposal.is_recorded_in(effect):
-        return ResolutionResult(ResolutionStatus.RECORDED, effect=effect)
+    if effect is None:
+        return ResolutionResult(ResolutionStatus.SKIPPED, "it has been deleted.")
+    if not objection and proposal.is_recorded_in(effect):
+        note = RESULT_DROPPED if proposals.lost_its_result(effect, proposal.resolution) else ""
+        return ResolutionResult(ResolutionStatus.RECORDED, note, effect=effect)
+    # A verifier, the worker or another person may have said the same in the meantime.
+    is_same_record = effect.metadata.uid == proposal.checked.metadata.uid
+    if is_same_record and proposals.stands(
+        effect, proposal.resolution, store_result=proposal.store_result
+    ):
+        return ResolutionResult(ResolutionStatus.UNCHANGED, effect=effect)
+    if objection:
+        return ResolutionResult(ResolutionStatus.SKIPPED, objection)
     if effect.spec.resolution == proposal.resolution:
         return ResolutionResult(ResolutionStatus.WAITING)
     why = proposals.why_not_recorded(effect)
