@@ -54,6 +54,19 @@ def test_a_file_that_is_cut_anywhere_is_refused_by_line(sample):
         assert refusal(whole[:size]).startswith(f"line {line}: the file is truncated"), size
 
 
+@pytest.mark.parametrize(
+    ("conditions", "cause"),
+    [
+        ([0] * file.MAX_VALUES, "more than 50,000 values"),
+        (json.loads("[" * 300 + "]" * 300), "nested more than 200 levels"),
+        ([{}] * 1000, "cannot read its fields"),
+    ],
+    ids=["wide", "deep", "many errors"],
+)
+def test_a_record_that_would_be_costly_to_check_is_refused(record, conditions, cause):
+    assert cause in refusal(written(record | {"status": {"conditions": conditions}}))
+
+
 def test_damage_is_named_by_line(sample):
     whole = sample.read_bytes()
     lines = whole.splitlines(keepends=True)

@@ -19,6 +19,8 @@ from kubeffect.text import NotText, iter_decode
 FORMAT_VERSION = 1
 # Well above the largest object that etcd stores, even with every character escaped.
 MAX_LINE_LENGTH = 10 * 2**20
+MAX_VALUES = 50_000
+MAX_DEPTH = 200
 _HEADER, _TRAILER = "Backup", "BackupEnd"
 _KINDS: tuple[type[Effect | EffectRun], ...] = (Effect, EffectRun)
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
@@ -112,11 +114,26 @@ def _document(line: int, content: str) -> Json:
     except (ValueError, RecursionError):
         document = None
     if isinstance(document, dict):
+        _check_size(line, document)
         return document
     if line == 1:
         return {}  # It is refused as no header.
     problem = "it is not a JSON object" if content.endswith("\n") else "the file is truncated here"
     raise InvalidBackup(line, problem)
+
+
+def _check_size(line: int, document: Json) -> None:
+    level: list[Any] = [document]
+    values = 0
+    for _ in range(MAX_DEPTH):
+        nested = [each for each in level if isinstance(each, dict | list)]
+        values += sum(map(len, nested))
+        if values > MAX_VALUES:
+            raise InvalidBackup(line, f"it has more than {MAX_VALUES:,} values")
+        level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return
+    raise InvalidBackup(line, f"it is nested more than {MAX_DEPTH} levels deep")
 
 
 def _check_header(line: int, header: Json | None) -> None:
@@ -140,8 +157,10 @@ def _saved(line: int, record: Json) -> Effect | EffectRun:
     try:
         saved = model.model_validate(record)
     except ValidationError as error:
-        field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InvalidBackup(line, f"this release cannot read its {field}", _UPGRADE) from None
+        # To name one error, pydantic builds them all.
+        steps = error.errors()[0]["loc"] if error.error_count() < 1000 else ("fields",)
+        problem = f"this release cannot read its {'.'.join(map(str, steps)):.200}"
+        raise InvalidBackup(line, problem, _UPGRADE) from None
     for field in ("name", "namespace"):
         if not _NAME.fullmatch(record["metadata"].get(field, "")):
             raise InvalidBackup(line, f"its metadata.{field} is missing, or is not a name")
