@@ -50,6 +50,9 @@ def shop(cluster, tmp_path_factory):
         call("once", "spent", kubeffect.NotExecuted())
         for _ in range(3):
             call("mail", "repeated")
+        for _ in range(2):
+            with suppress(TimeoutError):
+                call("mail", "doubted", TimeoutError())
         put(writer, "refuted", "FAILED")
         looked = entry("Resolution", "FAILED", "ada")
         final = looked | {"permanent": True, "argumentsDigest": "sha256:0"}
@@ -67,6 +70,7 @@ def test_only_a_request_with_all_that_its_policy_now_needs_lists_as_approved(sho
         "asked": "AwaitingApproval",
         "approved": "Approved",
         "half": "AwaitingApproval",
+        "doubted": "OutcomeUnknown",
     }
     groups = json.loads(run(shop, "list", "--summary", "--action", "one", "-o", "json").stdout)
     assert {group["reason"] for group in groups} == {"AwaitingApproval", "Approved"}
@@ -94,6 +98,7 @@ def test_a_key_that_cannot_run_again_awaits_no_retry_and_says_why(shop):
         ("spent", ["maxAttempts"], "may call again"),
         ("refuted", ["may call again", "Idempotency key: once"], "Mode:"),
         ("seeded", ["ada seeded it", "whatever its arguments"], "Idempotency key"),
+        ("doubted", ["another call ran with no claim", "as OutcomeUnknown"], "Would replay"),
         ("repeated", ["Observe.", "replay:    2 calls", "1 call", "PausedBySpec"], "Next:"),
     ],
 )

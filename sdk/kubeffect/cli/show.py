@@ -164,18 +164,16 @@ def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
         yield from _approvals(effect, policy.approval_terms if policy else Approvals(), now)
     if said := effect.spec.resolution:
         yield "Resolution", f"{said.outcome} by {said.by} waits for the operator: {said.reason}"
-    yield from _observed(effect, now)
+    yield from _observed(effect)
     yield from _checks(effect, now)
 
 
-def _observed(effect: Effect, now: datetime) -> Iterator[Line]:
+def _observed(effect: Effect) -> Iterator[Line]:
     if count := adoption.would_replay(effect):
         yield "Would replay", f"{counted(count, 'call')} that ran under mode: Observe"
     for index, (reason, count) in enumerate(sorted(adoption.would_refuse(effect).items())):
         label = "" if index else "Would refuse"
         yield label, f"{counted(count, 'call')} that ran under mode: Observe, as {reason}"
-    if history.ran_unclaimed(effect) and known_state(effect, now) is State.AMBIGUOUS:
-        yield "", "One ran beside this attempt, so only a person can say that nothing happened."
 
 
 def _approvals(effect: Effect, terms: Approvals, now: datetime) -> Iterator[Line]:

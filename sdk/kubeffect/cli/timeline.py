@@ -7,7 +7,7 @@ from kubeffect.api.effect import Effect, Entry, Source
 from kubeffect.cli.output import TablePrinter, for_this_cluster
 from kubeffect.core.effects import history, workers
 from kubeffect.core.effects.history import Reason
-from kubeffect.core.effects.transitions import has_lapsed
+from kubeffect.core.effects.transitions import SETTLED, has_lapsed
 from kubeffect.engine import processes
 
 _HEADINGS = ("TIME (UTC)", "ATTEMPT", "STATE", "WHAT")
@@ -90,7 +90,17 @@ def shortened(result: str) -> str:
 
 
 def worker_account(effect: Effect) -> list[str]:
-    """Sentences for whoever must decide. Empty once the attempt has reported or is settled."""
+    """Sentences for whoever must decide, on who may have acted without a report."""
+    account = _own_worker(effect)
+    if history.ran_unclaimed(effect) and effect.status.state not in SETTLED:
+        account.append(
+            "Under mode: Observe another call ran with no claim. It may have acted, or may yet."
+        )
+    return account
+
+
+def _own_worker(effect: Effect) -> list[str]:
+    """Empty once the attempt has reported or is settled."""
     attempt, where = effect.spec.attempt, workers.whereabouts(effect)
     if (gone := history.worker_gone(effect)) and not history.report_of(effect, attempt.number):
         seen = f"{gone.by} saw {gone.message or 'that it had ended'}"
