@@ -1,5 +1,6 @@
 """`kubeffect seed`, against the real API server and operator."""
 
+import csv
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -49,6 +50,19 @@ def test_a_key_that_was_seeded_with_no_result_does_not_run(seed, refund, provide
     with pytest.raises(kubeffect.AlreadyCommitted):
         refund()
     assert provider.writes == []
+
+
+def test_a_missing_result_can_be_filled_in_on_the_sheet(shop, seed, refund, provider, key):
+    seed(f"refund,{key}\n")
+    listed = csv.DictReader(shop.kubeffect("list", "--all", "-o", "csv").stdout.splitlines())
+    [row] = (each for each in listed if each["key"] == key)
+    row |= {"outcome": "committed", "reason": "in the export", "result": "re_1"}
+    sheet = f"{','.join(row)}\n{','.join(row.values())}\n"
+
+    shop.kubeffect("resolve", "-f", "-", role="resolver", stdin=sheet)
+
+    assert {"result", "permanent"} <= set(listed.fieldnames)
+    assert (refund(), provider.writes) == ("re_1", [])
 
 
 def test_a_second_run_writes_only_what_the_first_did_not(shop, seed, key):
