@@ -68,8 +68,8 @@ def conversion_of(kind: Any) -> Conversion | None:
     for write, read in (("to_dict", "from_dict"), ("isoformat", "fromisoformat")):
         if has(write, read):
             return Conversion(getattr(kind, write), getattr(kind, read))
-    if has("to_dict", "construct_from"):  # Its second parameter is an API key.
-        return Conversion(kind.to_dict, lambda data: kind.construct_from(data, None))
+    if has("to_dict", "construct_from"):
+        return Conversion(kind.to_dict, partial(_construct_from, kind))
     if has("to_json", "from_json"):
         return Conversion(kind.to_json, kind.from_json)
     if has("SerializeToString", "FromString"):
@@ -82,6 +82,14 @@ def conversion_of(kind: Any) -> Conversion | None:
     if base := next((b for b in (str, int, float, dict, list) if issubclass(kind, b)), None):
         return Conversion(str.__str__ if base is str else base, kind)
     return Conversion(str, kind) if _is_spelled_as_text(kind) else None
+
+
+def _construct_from(kind: Any, data: dict[str, object]) -> object:
+    """As Stripe's classes do it. Any of them would take any other's data, so the name decides."""
+    name = getattr(kind, "OBJECT_NAME", None)
+    if name and data.get("object", name) != name:
+        raise ValueError(name)
+    return kind.construct_from(data, None)  # With no API key.
 
 
 def _is_spelled_as_text(kind: type) -> bool:

@@ -2,10 +2,11 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain
+from numbers import Number
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,6 +18,7 @@ MAX_DEPTH = 100
 _MAX_COST = 4 * MAX_RESULT_BYTES
 _MAX_DIGITS = sys.int_info.default_max_str_digits
 _TOO_MANY_DIGITS = 10**_MAX_DIGITS
+_SCALARS = frozenset({str, int, float})
 _END = object()
 
 
@@ -96,6 +98,10 @@ def difference(
     if first is again:
         return None
     if kind is not other:
+        # An OrderedDict may come back as a dict, but no URL as text, though it may equal its text.
+        is_data = isinstance(first, (other, Number, Collection)) or is_native(kind)
+        return None if is_data and first == again else here
+    if kind in _SCALARS:
         return None if first == again else here
     if kind is dict:
         return among(first, again)

@@ -273,5 +273,5 @@ def _return_type(function: Callable[..., Any]) -> Any:
     if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint):
         hint = get_args(hint)[-1] or NoneType
     # pydantic would replay an iterator, which can be read only once.
-    is_items = get_origin(hint) in (Iterable, Collection) and get_args(hint)
-    return GenericAlias(list, get_args(hint)) if is_items else hint
+    is_items = (get_origin(hint) or hint) in (Iterable, Collection)
+    return GenericAlias(list, get_args(hint) or (Any,)) if is_items else hint
