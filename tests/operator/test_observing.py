@@ -15,7 +15,7 @@ def test_kubectl_the_status_the_gauge_and_doctor_all_show_the_mode(served):
 
     def doctor():
         context = DoctorContext(KubernetesStore(served.client("viewer")), served.name)
-        return [(result.status, result.message) for result in checks.mode(context)]
+        return [(result.status, result.message) for result in checks.policies(context)]
 
     served.policy("mail", mode="Observe", paused=True)
     found = conditions(served, POLICIES, "mail", "Valid")
@@ -30,7 +30,10 @@ def test_kubectl_the_status_the_gauge_and_doctor_all_show_the_mode(served):
     served.policy("mail", paused=True)
     eventually(lambda: (gauged("observing"), gauged("paused")) == ([0], [1]))
     assert "Enforce" in conditions(served, POLICIES, "mail", "Valid")["Ready"]["message"]
-    assert doctor() == [("ok", "Every policy's mode is Enforce.")]
+    assert [status for status, _ in doctor()] == ["problem"]
+
+    served.policy("mail")
+    eventually(lambda: doctor()[0][1].endswith("Every policy's mode is Enforce."))
 
 
 def test_an_event_does_not_pass_a_final_refusal_off_as_a_plain_failure(shop):

@@ -74,9 +74,9 @@ def policies(context: DoctorContext) -> Iterator[CheckResult]:
     ]
     results = [result for resource in resources for result in _readiness(context, resource)]
     verifiers = len(resources) - len(context.policies)
-    yield from results or [
-        ok(f"All are Ready (policies: {len(context.policies)}, verifiers: {verifiers}).")
-    ]
+    counts = f"policies: {len(context.policies)}, verifiers: {verifiers}"
+    all_is_well = ok(f"All are Ready ({counts}). Every policy's mode is Enforce.")
+    yield from [*_observing(context), *results] or [all_is_well]
 
 
 def _readiness(context: DoctorContext, resource: PolicyOrVerifier) -> Iterator[CheckResult]:
@@ -95,11 +95,8 @@ def _readiness(context: DoctorContext, resource: PolicyOrVerifier) -> Iterator[C
         yield problem(f"{subject} refuses new attempts. {pause.message}", fix)
 
 
-def mode(context: DoctorContext) -> Iterator[CheckResult]:
-    observing = [policy for policy in context.policies if policy.spec.observes]
-    if context.policies and not observing:
-        yield ok("Every policy's mode is Enforce.")
-    for policy in observing:
+def _observing(context: DoctorContext) -> Iterator[CheckResult]:
+    for policy in (each for each in context.policies if each.spec.observes):
         subject = f"effectpolicy/{policy.metadata.name}"
         message = f"{subject} has `mode: Observe`: every call runs, and nothing is protected."
         if pause := pause_of(policy):

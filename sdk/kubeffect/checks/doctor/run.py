@@ -23,12 +23,11 @@ _CHECKS: dict[str, CheckFunction] = {
     "Operator": namespace.operator,
     "Permissions": namespace.permissions,
     "Policies": namespace.policies,
-    "Mode": namespace.mode,
     "Records": records.check,
     "Clock": cluster.clock,
     "Capacity": namespace.capacity,
 }
-_FOR_EACH_NAMESPACE = {"Operator", "Permissions", "Policies", "Mode", "Records"}
+_FOR_EACH_NAMESPACE = {"Operator", "Permissions", "Policies", "Records"}
 
 
 class DoctorRow(NamedTuple):
