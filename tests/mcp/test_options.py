@@ -11,6 +11,7 @@ from tests.mcp import harness
 from tests.mcp.harness import OUTCOME, RawClient, outcome, payment
 from tests.mcp.url_server import SCHEMA, url_server
 from tests.support.space import Space
+from tests.support.waiting import eventually
 
 _TOOL = {"action": "shop.refund", "key": "{payment}"}
 TOOLS = [
@@ -284,3 +285,32 @@ def test_observing_sends_what_enforcing_would_stop(call, server, shop, arguments
     effect = shop.effect(key)
     assert (effect and effect["spec"]["attempt"]["wouldRefuse"]) == cause
     assert not effect or effect["status"]["state"] == "COMMITTED"
+
+
+@pytest.mark.slow
+def test_what_was_observed_in_an_outage_can_be_seeded_and_then_replays(space, server, proxy):
+    def call(key):
+        return client.call({"name": "observed", "arguments": {"payment": key}, "_meta": {}})
+
+    space.policy(mode="Observe")
+    through_proxy = {"KUBECONFIG": str(proxy.kubeconfig(space.kubeconfig("executor")))}
+    command = harness.command(space, [server.url], tools=TOOLS)
+    with harness.running(command, space.environment() | through_proxy) as gateway:
+        client, key = RawClient(gateway), payment()
+        client.initialize()
+        call(payment())
+        proxy.before = lambda request: 503
+
+        first = call(key)
+
+        assert (outcome(first)[0], first["_meta"][OUTCOME]["protected"]) == ("done", False)
+        row = next(line for line in gateway.stderr if line.startswith("{"))
+        (file := space.directory / "unrecorded.jsonl").write_text(row)
+        space.kubeffect("seed", "-f", str(file), role="restorer")
+        space.policy(mode="Enforce")
+        proxy.before = lambda request: None
+        eventually(lambda: "protected" not in call(payment())["_meta"][OUTCOME])
+        again = call(key)
+
+    assert (again["_meta"][OUTCOME]["replayed"], again["content"][0]) == (True, first["content"][0])
+    assert len(server.calls_for(key)) == 1

@@ -12,7 +12,7 @@ from kubeffect.core.effects.keys import KeyTemplate
 from kubeffect.core.effects.resolutions import is_free
 from kubeffect.core.policy import approvals
 from kubeffect.engine.intent import Intent
-from kubeffect.errors import InvalidCall
+from kubeffect.errors import InvalidCall, LedgerUnavailable
 from kubeffect.mcp import defaults
 from kubeffect.mcp.normalization import may_need_normalizing, normalize
 from kubeffect.mcp.records import Records
@@ -41,6 +41,15 @@ async def prepare(
     as_sent = forms.call(normalized=False)
     if as_sent.intent.name == call.intent.name:
         return call
+    try:
+        return await _recorded_one(call, as_sent, records)
+    except LedgerUnavailable:
+        if not records.last_observed(executor.action):
+            raise
+        return call
+
+
+async def _recorded_one(call: Call, as_sent: Call, records: Records) -> Call:
     earlier = await records.get_of_any_action(as_sent.intent.name)
     if earlier is None or (is_free(earlier) and not _binds_arguments(earlier)):
         return call

@@ -78,7 +78,7 @@ class ProtectedCall:
         assert tool.action is not None
         try:
             call = await self._prepare(records)
-        except (InvalidCall, LedgerUnavailable) as error:
+        except InvalidCall as error:
             if not await records.observes(tool.action):
                 raise
             log.warning(

@@ -36,7 +36,10 @@ class Records:
         policies = self.context.policies
         with suppress(LedgerUnavailable):
             await self._offload(lambda: policies.refresh(self.context.deadline()))
-        policy = policies.governing(action)
+        return self.last_observed(action)
+
+    def last_observed(self, action: str) -> bool:
+        policy = self.context.policies.governing(action)
         return isinstance(policy, EffectPolicy) and policy.spec.observes
 
     async def get(self, name: str) -> Effect | None:
