@@ -2,6 +2,7 @@
 
 import heapq
 import importlib
+import inspect
 import itertools
 import logging
 import os
@@ -13,6 +14,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from traceback import walk_tb
+from types import FrameType
 from typing import Any, Generic, TypeVar
 
 import tenacity
@@ -41,8 +43,15 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return any(
         value is caller or (type(value) is tuple and value and value[-1] is caller)
         for caller, called in itertools.pairwise(frames)
-        for value in list(called.f_locals.values())
+        for value in _arguments(called)
     )
+
+
+def _arguments(frame: FrameType) -> list[object]:
+    """Not its other variables: ordinary code may look up its caller's frame, as pydantic does."""
+    code, variables = frame.f_code, frame.f_locals
+    count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & inspect.CO_VARARGS)
+    return [variables.get(name) for name in code.co_varnames[:count]]
 
 
 def reraise_if_from_signal(error: BaseException) -> None:

@@ -143,6 +143,12 @@ class Client:
     _key: str
 
 
+class Broken:
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        raise ImportError("It needs an extra.")
+
+
 PAID = Paid(amount=Decimal("5.10"))
 REFUND = stripe.Refund.construct_from(
     {
@@ -294,6 +300,7 @@ def test_a_fault_of_encode_is_named(encode, cause, caplog):
         (Holder | None, "Opaque, which has no JSON form"),
         (Lenient, "Opaque, which has no JSON form"),
         (Client, "Client, which has no JSON form"),
+        (Broken, "cannot be read (ImportError)"),
         (list[Login], "SecretStr, which is a secret"),
     ],
 )
