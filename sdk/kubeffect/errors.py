@@ -6,6 +6,12 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 AgentOutcome = Literal["done", "needs_review", "not_sure_if_saved", "did_not_run"]
+PERMANENTLY_REFUSED = "PermanentlyRefused"
+
+
+def is_safe_to_retry(outcome: AgentOutcome, reason: str) -> bool:
+    """What was refused for good did not run either, but a loop that retried it would never end."""
+    return outcome == "did_not_run" and reason != PERMANENTLY_REFUSED
 
 
 # Celery's JSON backend, like other task queues, sends an error as its class and its `args`, and
@@ -24,7 +30,7 @@ class NotExecuted(Exception):
 
     permanent = False
 
-    # When it last ended an executor, by the monotonic clock. It speaks for no executor around that.
+    # When it last ended an executor, by `ticks`. It speaks for no executor around that.
     _left_at: float = -math.inf
 
     def __init__(self, *args: object, permanent: bool | None = None, **options: object) -> None:
@@ -91,7 +97,7 @@ class EffectError(Exception):
 
     @property
     def safe_to_retry(self) -> bool:
-        return self.agent_outcome == "did_not_run"
+        return is_safe_to_retry(self.agent_outcome, self.reason)
 
     def __str__(self) -> str:
         subject = f"{self._kind} {self.namespace}/{self.name}: " if self.name else ""

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from kubeffect.api.effect import Approval, Check, Effect, Resolution, State
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core import claims, observing, restores
+from kubeffect.core import claims, observing, restores, seeds
 from kubeffect.core.effects import history, leases, reports, resolutions, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
@@ -58,7 +58,7 @@ class Walk:
             opening.append(self.guard)
             steps += (self.change_arguments, self.approve, self.claim, self.note_denial)
         if self.random.random() < 0.4:
-            steps += (self.observed_call, self.refuse_for_good, self.change_arguments)
+            steps += (self.observed_call, self.refuse_for_good, self.change_arguments, self.seed)
         for step in (*opening, self.claim, *self.random.choices(steps, k=STEPS)):
             self.now += timedelta(seconds=self.random.choice((0.001, 0.25, 1, 61)))
             if not self.attempts and step in of_a_worker:
@@ -211,6 +211,12 @@ class Walk:
 
     def answer(self):
         return "operator", resolutions.answer(self.effect, self.now, store_result=True)
+
+    def seed(self):
+        if self.random.random() < 0.7:
+            return None, None
+        seed, user = seeds.Seed("pay", "walk", "3"), self.users["restorer"]
+        return "restorer", seeds.decide_seed(seed, "default", self.effect, user, self.now)[1]
 
     def restore(self):
         """Mostly an earlier version of this record, and now and then one of another making."""

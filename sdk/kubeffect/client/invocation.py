@@ -1,7 +1,6 @@
 """The steps of one protected call. `flow` takes them in order, and decides only how to wait."""
 
 import inspect
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +11,13 @@ from kubeffect.client import hooks, tracing
 from kubeffect.client.attempt import Frame, running
 from kubeffect.client.executor import Call
 from kubeffect.client.in_process_verifier import InProcessVerifier
-from kubeffect.concurrency import NoThread, is_from_signal_handler, pauses, reraise_if_from_signal
+from kubeffect.concurrency import (
+    NoThread,
+    is_from_signal_handler,
+    pauses,
+    reraise_if_from_signal,
+    ticks,
+)
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import NEVER_STARTED, Report
@@ -42,6 +47,7 @@ NextStep = Permit | Replay | InProcessVerifier | float
 class Invocation:
     def __init__(self, context: LedgerContext, call: Call) -> None:
         hooks.refuse_inside_a_hook()
+        call.executor.codec.prepare()
         self.context = context
         self.call = call
         self.trace = tracing.Trace()
@@ -122,7 +128,7 @@ class Invocation:
                 self._report = frame.report_of(error)
             if isinstance(error, NotExecuted):
                 # On the error itself, since it may go on to a thread that has no outer frame.
-                vars(error)["_left_at"] = max(error._left_at, time.monotonic_ns())
+                vars(error)["_left_at"] = max(error._left_at, ticks())
             raise
         finally:
             frame.sends.close()

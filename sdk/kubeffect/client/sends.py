@@ -4,10 +4,9 @@ A send counts from before it begins. It stops counting only on proof that it did
 """
 
 import threading
-import time
 from collections.abc import Callable
 
-from kubeffect.concurrency import PerProcess
+from kubeffect.concurrency import PerProcess, ticks
 from kubeffect.errors import NotExecuted
 
 # Those that a client returned as replies, by request. Each raises, in place of an error or of none.
@@ -23,12 +22,12 @@ class _UnattributedSends:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._under_way: dict[object, int] = {}
-        self._latest_sent = -1
+        self._under_way: dict[object, float] = {}
+        self._latest_sent = -1.0
 
     def begin(self, send: object) -> None:
         with self._lock:
-            self._under_way[send] = time.monotonic_ns()
+            self._under_way[send] = ticks()
 
     def end(self, send: object, *, did_nothing: bool) -> None:
         with self._lock:
@@ -36,7 +35,7 @@ class _UnattributedSends:
             if not did_nothing:
                 self._latest_sent = max(self._latest_sent, began_at)
 
-    def any_since(self, moment: int) -> bool:
+    def any_since(self, moment: float) -> bool:
         with self._lock:
             return max([self._latest_sent, *self._under_way.values()]) >= moment
 
@@ -48,7 +47,7 @@ class Sends:
     """Shared by every integration, client, thread and task of one attempt."""
 
     def __init__(self) -> None:
-        self.began_at = time.monotonic_ns()
+        self.began_at = ticks()
         # The protected calls inside the executor that may have acted.
         self.inner_calls: set[object] = set()
         self._lock = threading.Lock()

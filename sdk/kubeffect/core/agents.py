@@ -4,11 +4,9 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from kubeffect.api.effect import Effect, State
-from kubeffect.core.effects import history
-from kubeffect.core.effects.identity import Identity
-from kubeffect.core.effects.resolutions import disputes_failure, is_free
+from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import in_conflict, known_state
-from kubeffect.core.policy.approvals import denial_of
+from kubeffect.core.policy.retries import RetryBlock, block_of
 from kubeffect.core.verification.confirmation import confirmed
 from kubeffect.core.verification.evidence import open_request
 from kubeffect.errors import AgentOutcome
@@ -26,7 +24,8 @@ class CallOutcome(StrEnum):
     AWAITING_APPROVAL = "AwaitingApproval"
     DENIED = "Denied"
     FAILED = "Failed"
-    PERMANENTLY_REFUSED = history.PERMANENTLY_REFUSED
+    PERMANENTLY_REFUSED = RetryBlock.PERMANENT.value
+    HISTORY_FULL = RetryBlock.HISTORY_FULL.value
 
     @property
     def outcome(self) -> AgentOutcome:
@@ -38,6 +37,7 @@ _OUTCOMES: dict[CallOutcome, AgentOutcome] = {
     CallOutcome.CONFIRMED: "done",
     CallOutcome.AWAITING_APPROVAL: "needs_review",
     CallOutcome.DENIED: "needs_review",
+    CallOutcome.HISTORY_FULL: "needs_review",
     CallOutcome.FAILED: "did_not_run",
     CallOutcome.PERMANENTLY_REFUSED: "did_not_run",
 }
@@ -55,11 +55,8 @@ def standing(effect: Effect, now: datetime) -> CallOutcome:
         return CallOutcome.CONFLICT
     if disputes_failure(effect):
         return CallOutcome.UNKNOWN
-    latest = Identity.of(effect.spec.attempt)
-    if is_free(effect) and denial_of(effect, latest):
-        return CallOutcome.DENIED
-    if is_free(effect) and history.permanent_refusal(effect, latest):
-        return CallOutcome.PERMANENTLY_REFUSED
+    if block := block_of(effect):
+        return CallOutcome.DENIED if block is RetryBlock.DENIED else CallOutcome(block.value)
     if confirmed(effect):
         return CallOutcome.CONFIRMED
     if effect.status.state is State.COMMITTED and effect.spec.attempt.confirm:

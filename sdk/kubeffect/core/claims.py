@@ -275,7 +275,7 @@ def _permanent_refusal(claim: Claim, effect: Effect) -> Denial | None:
         f"Attempt {entry.attempt} was refused for good{why}, so these arguments are not tried "
         "again. A call with other arguments may run."
     )
-    return Denial(history.PERMANENTLY_REFUSED, message)
+    return Denial(RetryBlock.PERMANENT.value, message)
 
 
 def _joins_request(claim: Claim, effect: Effect) -> bool:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from string import Template
 
 from kubeffect.api.base import Json
-from kubeffect.core.effects.history import LISTED_ATTEMPTS, PERMANENTLY_REFUSED
+from kubeffect.core.effects.history import LISTED_ATTEMPTS
 from kubeffect.core.effects.transitions import MOVES
+from kubeffect.errors import PERMANENTLY_REFUSED
 
 
 @dataclass(frozen=True)

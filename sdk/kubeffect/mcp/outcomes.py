@@ -6,7 +6,13 @@ from typing import Self
 
 from kubeffect.api.base import Json
 from kubeffect.core.agents import CallOutcome
-from kubeffect.errors import AgentOutcome, ArgumentsMismatch, EffectError, LedgerUnavailable
+from kubeffect.errors import (
+    AgentOutcome,
+    ArgumentsMismatch,
+    EffectError,
+    LedgerUnavailable,
+    is_safe_to_retry,
+)
 from kubeffect.mcp.messages import with_meta
 
 OUTCOME_KEY = "io.kubeffect/outcome"
@@ -27,6 +33,7 @@ _ADVICE: dict[str, str] = {
     ),
     CallOutcome.DENIED: f"It has not run, since a person denied it. {_NO_WAY_ROUND}",
     CallOutcome.FAILED: "It did not happen, and may be called again.",
+    CallOutcome.HISTORY_FULL: "It did not happen, and takes no more attempts. Tell a person.",
     CallOutcome.PERMANENTLY_REFUSED: (
         "It did not happen, and these arguments are refused for good. Do not repeat them."
     ),
@@ -79,7 +86,7 @@ class ToolOutcome:
     def to_dict(self) -> Json:
         return {
             "outcome": self.outcome,
-            "safe_to_retry": self.outcome == "did_not_run",
+            "safe_to_retry": is_safe_to_retry(self.outcome, self.reason),
             "effect": self.effect,
             "reason": self.reason,
             "message": self.message,

@@ -145,7 +145,8 @@ class ProtectedCall:
             log.error("%s", error)
             note = f"{note} Its record cannot be read.".lstrip()
         has_succeeded = self._was_claimed and own is CallOutcome.COMMITTED
-        if has_succeeded and (standing is CallOutcome.DENIED or standing.outcome == "did_not_run"):
+        is_blocked = standing in (CallOutcome.DENIED, CallOutcome.HISTORY_FULL)
+        if has_succeeded and (is_blocked or standing.outcome == "did_not_run"):
             # As the record will say, once our report has reached it.
             standing = CallOutcome.CONFLICT
         return self._outcome(standing, note)

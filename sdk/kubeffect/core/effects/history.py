@@ -13,8 +13,6 @@ from kubeffect.api.effect import MAX_HISTORY, Effect, Entry, Evidence, Source, S
 from kubeffect.api.worker import WorkerGone
 from kubeffect.core.effects.identity import Identity, Recorded, is_same_call
 
-PERMANENTLY_REFUSED = "PermanentlyRefused"
-
 LISTED_ATTEMPTS = 5
 LISTED_INCONCLUSIVE_CHECKS = 8
 _ROOM_FOR_A_CLAIM = 24

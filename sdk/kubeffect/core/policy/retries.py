@@ -7,13 +7,14 @@ from kubeffect.core.effects import history
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.resolutions import is_free
 from kubeffect.core.policy import approvals
+from kubeffect.errors import PERMANENTLY_REFUSED
 
 
 class RetryBlock(StrEnum):
     """Each is the `reason` of the error that the repeat would get."""
 
     DENIED = approvals.DENIED
-    PERMANENT = history.PERMANENTLY_REFUSED
+    PERMANENT = PERMANENTLY_REFUSED
     HISTORY_FULL = "HistoryFull"
 
     @property
