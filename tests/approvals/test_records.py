@@ -6,10 +6,14 @@ import pytest
 
 from kubeffect import AmbiguousEffect, ApprovalRequired, PolicyDenied
 from kubeffect.api.effect import MAX_HISTORY, Approval
-from kubeffect.core import claims, restores, retention, schedules
+from kubeffect.core import restores, retention, schedules
+from kubeffect.core.claims import refusals
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim, may_execute
 from kubeffect.core.effects import attention
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy import approvals
 from kubeffect.core.policy.evaluation import Grant
 from kubeffect.core.restores import RestoreOutcome
@@ -27,14 +31,12 @@ class Guarded(Record):
     def request(self, digest="d", user="worker"):
         """The attempt if it may run, or else the refusal."""
         self._claims += 1
-        subject, grant = claims.Subject("ns", "name", "key"), Grant(self.guard, None, rule=0)
-        claim = claims.Claim(
-            subject, "a", Identity(digest), f"id{self._claims}", user, "host", grant
-        )
-        self.write(claims.decide_claim(claim, self.effect, self.now))
-        if claims.may_execute(claim, self.effect, self.now):
+        subject, grant = Subject("ns", "name", "key"), Grant(self.guard, None, rule=0)
+        claim = Claim(subject, "a", Identity(digest), f"id{self._claims}", user, "host", grant)
+        self.write(decide_claim(claim, self.effect, self.now))
+        if may_execute(claim, self.effect, self.now):
             return self.effect.spec.attempt
-        return claims.refusal(claim, self.effect, self.now)
+        return refusals.refusal(claim, self.effect, self.now)
 
     def say(self, decision):
         approval = Approval(attempt=self.effect.spec.attempt.number, decision=decision, at=self.now)

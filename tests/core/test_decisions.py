@@ -9,11 +9,14 @@ from kubeffect import AmbiguousEffect, ArgumentsMismatch, PolicyDenied
 from kubeffect.api.effect import MAX_HISTORY, Check, Effect, Resolution
 from kubeffect.api.observation import Observation
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core import claims
+from kubeffect.core.claims import refusals
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim, may_execute
 from kubeffect.core.effects import history, leases, reports, resolutions
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.reports import Report
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy import evaluation
 from kubeffect.core.verification import evidence, finality
 
@@ -44,8 +47,8 @@ class Record:
         """The attempt, or the refusal."""
         self._claims += 1
         grant = evaluation.Grant(self.policy, None, rule)
-        subject = claims.Subject("ns", "name", "key")
-        claim = claims.Claim(
+        subject = Subject("ns", "name", "key")
+        claim = Claim(
             subject,
             "a",
             Identity(digest),
@@ -55,10 +58,10 @@ class Record:
             grant,
             has_ended=lambda attempt: attempt.id in self.ended,
         )
-        self.write(claims.decide_claim(claim, self.effect, self.now))
-        if claims.may_execute(claim, self.effect, self.now):
+        self.write(decide_claim(claim, self.effect, self.now))
+        if may_execute(claim, self.effect, self.now):
             return self.effect.spec.attempt
-        return claims.refusal(claim, self.effect, self.now)
+        return refusals.refusal(claim, self.effect, self.now)
 
     def lapse(self):
         self.now += timedelta(minutes=2)

@@ -1,7 +1,8 @@
 """A `World` in which some calls run under `mode: Observe`, and act where no verifier looks."""
 
 from kubeffect.api.policy import Mode
-from kubeffect.core import claims, observing
+from kubeffect.core.claims import observing
+from kubeffect.core.claims.claim import Claim
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.policy.evaluation import Grant
 from tests.faults.promises import require
@@ -20,7 +21,7 @@ class ObservingWorld(World):
 
     def observer(self):
         """A repeat. The first call of a key is an ordinary claim, as the other callers make."""
-        claim = claims.Claim(SUBJECT, "pay", Identity("d"), self.new_id(), "w", "pod", OBSERVING)
+        claim = Claim(SUBJECT, "pay", Identity("d"), self.new_id(), "w", "pod", OBSERVING)
 
         def count(effect, now):
             if effect.status.state == "FAILED" or observing.is_recorded(claim, effect):

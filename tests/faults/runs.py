@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from kubeffect.api.effect import State
 from kubeffect.api.observation import Observation
 from kubeffect.api.run import FINAL_OUTCOMES, EffectRun, Phase, Profile, RunAttempt, Step
-from kubeffect.core import claims
+from kubeffect.core.claims import refusals
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim, is_own
 from kubeffect.core.effects import reports
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.keys import effect_name
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy.evaluation import Grant
 from kubeffect.core.runs import stops, writes
 from kubeffect.core.runs.outcomes import assess
@@ -99,13 +102,11 @@ class RunWorld(Simulation):
         if stop := (yield from self._note(work, step)):
             return stop
         work.noted = name
-        subject, grant = claims.Subject("shop", name, KEYS[name]), Grant(POLICY, None)
-        claim = claims.Claim(subject, "pay", Identity("d"), self.new_id(), "worker", "pod", grant)
-        effect = yield from self.change(
-            "step", name, lambda e, now: claims.decide_claim(claim, e, now)
-        )
-        is_own = claims.is_own(claim, effect)
-        if not is_own and (refusal := claims.refusal(claim, effect, self.now)):
+        subject, grant = Subject("shop", name, KEYS[name]), Grant(POLICY, None)
+        claim = Claim(subject, "pay", Identity("d"), self.new_id(), "worker", "pod", grant)
+        effect = yield from self.change("step", name, lambda e, now: decide_claim(claim, e, now))
+        is_own = is_own(claim, effect)
+        if not is_own and (refusal := refusals.refusal(claim, effect, self.now)):
             return stops.stop_for(refusal)
         stop = yield from self._note(work, step.replace(receipt=self.new_id()))
         if is_own:

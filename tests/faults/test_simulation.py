@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from kubeffect.api.run import Phase
-from kubeffect.core import claims, retention
+from kubeffect.core import retention
+from kubeffect.core.claims import attempts
 from kubeffect.core.effects import history, reports, resolutions, workers
 from kubeffect.core.effects.transitions import advance
 from kubeffect.core.policy import approvals
@@ -172,7 +173,7 @@ ACTED = "FAILED did not act|no key acts twice"
 # Each takes the real function, and gives one without the check.
 CONTROLS = {
     "earlier instance": (World, workers.ContainerExit, "ends", always(True), "who is gone"),
-    "caller at a lapse": (World, claims, "_overran", always(True), "leaves a silent worker"),
+    "caller at a lapse": (World, attempts, "_overran", always(True), "leaves a silent worker"),
     "overtaken resolution": (
         AttentiveWorld,
         resolutions,

@@ -8,11 +8,15 @@ from kubeffect.api.observation import Observation
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.api.worker import Container, Worker
-from kubeffect.core import claims, retention, schedules
+from kubeffect.core import retention, schedules
+from kubeffect.core.claims import refusals
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim, is_own, may_execute
 from kubeffect.core.effects import leases, reports, resolutions, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.transitions import has_lapsed, in_conflict
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy.evaluation import Grant
 from kubeffect.core.verification import evidence
 from kubeffect.core.verification.evidence import new_check
@@ -39,7 +43,7 @@ VERIFIER = EffectVerifier.model_validate(
     }
 )
 PLAN = schedules.Plan((timedelta(seconds=1), timedelta(seconds=10)), WINDOW)
-SUBJECT = claims.Subject("shop", "refund", "refund")
+SUBJECT = Subject("shop", "refund", "refund")
 
 
 @dataclass(frozen=True)
@@ -131,23 +135,23 @@ class World(Simulation):
             theirs = attempt.worker
             return theirs.pid in self._ended if theirs.boot_id == worker.boot_id else None
 
-        claim = claims.Claim(
+        claim = Claim(
             *(SUBJECT, "pay", Identity("d"), self.new_id(), "worker", "pod", self.grant),
             worker=worker,
             has_ended=has_ended,
         )
         effect = yield from self.change(
-            "caller", SUBJECT.name, lambda e, now: claims.decide_claim(claim, e, now)
+            "caller", SUBJECT.name, lambda e, now: decide_claim(claim, e, now)
         )
-        if effect is None or not claims.is_own(claim, effect):
-            refusal = claims.refusal(claim, effect, self.now)
+        if effect is None or not is_own(claim, effect):
+            refusal = refusals.refusal(claim, effect, self.now)
             self.reached[f"told {refusal.reason}" if refusal else "replayed"] += 1
             promises.replay_only_what_acted(effect, refusal)
             if refusal and effect:
                 yield from self.after_a_refusal(effect)
             return
         attempt, reason = effect.spec.attempt, Reason.NOT_EXECUTED
-        if claims.may_execute(claim, effect, self.now):
+        if may_execute(claim, effect, self.now):
             reason = yield from self._execute(effect)
         else:
             self.reached["claim learnt of too late"] += 1

@@ -9,11 +9,15 @@ from datetime import UTC, datetime, timedelta
 from kubeffect.api.effect import Approval, Check, Effect, Resolution, State
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core import claims, observing, restores, seeds
+from kubeffect.core import restores, seeds
+from kubeffect.core.claims import observing
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim
 from kubeffect.core.effects import history, leases, reports, resolutions, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.transitions import MOVES, in_conflict
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy import approvals
 from kubeffect.core.policy.evaluation import Grant
 from kubeffect.core.verification import evidence, finality
@@ -73,14 +77,14 @@ class Walk:
                     self.attempts.setdefault(attempt.number, (role, attempt))
 
     def claim(self, observes=False):
-        role, subject = self.random.choice(EXECUTORS), claims.Subject("default", "walk", "walk")
+        role, subject = self.random.choice(EXECUTORS), Subject("default", "walk", "walk")
         attempt_id, grant = self.random.randbytes(8).hex(), Grant(POLICY, {"amount": 0.1})
         if self.is_guarded and self.digest % 4 != 3:
             grant = Grant(GUARDED, grant.recorded, rule=0)
         if observes:
             grant = Grant(OBSERVING, grant.recorded)
         digest = f"digest-{self.digest}"
-        claim = claims.Claim(
+        claim = Claim(
             subject,
             "pay",
             Identity(digest),
@@ -90,7 +94,7 @@ class Walk:
             grant,
             has_ended=lambda _: self.random.random() < 0.5,
         )
-        changed = claims.decide_claim(claim, self.effect, self.now)
+        changed = decide_claim(claim, self.effect, self.now)
         if changed is None and observes:
             changed = observing.count(claim, self.effect, self.now)
         return role, changed

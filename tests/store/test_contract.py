@@ -11,11 +11,13 @@ import pytest
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import EffectRun, RunAttempt, Step
-from kubeffect.core import claims
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim
 from kubeffect.core.effects import reports
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import identify
 from kubeffect.core.effects.keys import effect_name
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy.evaluation import Grant
 from kubeffect.core.runs import writes as run_writes
 from kubeffect.store.errors import Conflict
@@ -35,12 +37,10 @@ class Site:
     apply_policy: object
 
     def claim(self, key, action="refund", **fields):
-        subject = claims.Subject(self.namespace, effect_name(key), key)
+        subject = Subject(self.namespace, effect_name(key), key)
         user, grant = self.store.user(), Grant(POLICY, None)
-        claim = claims.Claim(
-            subject, action, DIGEST, secrets.token_hex(16), user, "host", grant, **fields
-        )
-        return claims.decide_claim(claim, None, self.store.now())
+        claim = Claim(subject, action, DIGEST, secrets.token_hex(16), user, "host", grant, **fields)
+        return decide_claim(claim, None, self.store.now())
 
     def reported(self, effect, reason=Reason.RETURNED):
         return reports.record(effect.spec.attempt, reports.Report(reason), effect, self.store.now())

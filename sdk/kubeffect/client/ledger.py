@@ -15,7 +15,7 @@ from kubeffect.client.executor import Executor, refusal_stops_the_run
 from kubeffect.client.options import Options, invalid, seconds
 from kubeffect.client.records import EffectRecord, read
 from kubeffect.client.run import Run, RunOptions
-from kubeffect.core import claims
+from kubeffect.core.claims import refusals
 from kubeffect.engine import threads
 from kubeffect.engine.context import NAMESPACE_VARIABLE, LedgerContext
 from kubeffect.errors import InvalidCall
@@ -151,7 +151,7 @@ class Ledger:
             subject = context.subject(key)
             look = partial(query.by_name, context, subject.name)
             effect, is_over = query.wait(context, look, seconds(timeout), settled=settled)
-        if effect and not is_over and (error := claims.unsettled(subject, effect, context.now())):
+        if effect and not is_over and (error := refusals.unsettled(subject, effect, context.now())):
             raise error
         return self._record(effect) if effect else None
 

@@ -10,11 +10,13 @@ from functools import cached_property, partial
 from kubeffect.api.effect import AttemptSpec, Effect, State
 from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
 from kubeffect.concurrency import ticks
-from kubeffect.core import claims, observing
-from kubeffect.core.claims import Claim, Subject
+from kubeffect.core.claims import observing, refusals
+from kubeffect.core.claims.attempts import decide_claim
+from kubeffect.core.claims.claim import Claim, is_own, may_execute, may_have_acted
 from kubeffect.core.effects import reports, write_keys
 from kubeffect.core.effects.idempotency import for_unclaimed_call
 from kubeffect.core.effects.reports import NEVER_STARTED, Report
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy import approvals
 from kubeffect.core.policy.evaluation import Denial, Grant
 from kubeffect.core.runs import stops
@@ -103,11 +105,11 @@ class _ClaimRequest:
         grant = wanted.decision
         if effect is not None and isinstance(grant, Grant) and wanted.observes:
             return self._observed(wanted, effect, grant.policy.spec)
-        if effect is not None and claims.is_own(wanted, effect):
-            if isinstance(grant, Grant) and claims.may_execute(wanted, effect, store.now()):
+        if effect is not None and is_own(wanted, effect):
+            if isinstance(grant, Grant) and may_execute(wanted, effect, store.now()):
                 return HeldClaim(context, wanted.subject, effect, grant.policy.spec)
             effect = self._give_up()
-        refusal = claims.refusal(wanted, effect, store.now())
+        refusal = refusals.refusal(wanted, effect, store.now())
         if isinstance(refusal, PolicyDenied | EffectPaused):
             context.emit_denial(wanted.subject, refusal)
         if refusal is not None:
@@ -116,7 +118,7 @@ class _ClaimRequest:
         return Replay(wanted.subject, effect)
 
     def _observed(self, wanted: Claim, effect: Effect, policy: EffectPolicySpec) -> Permit:
-        if claims.is_own(wanted, effect):
+        if is_own(wanted, effect):
             return ObservedClaim(self.context, wanted.subject, effect, policy)
         if observing.is_recorded(wanted, effect):
             permit = Unclaimed(self.context, wanted.subject, self._unclaimed_attempt(), policy)
@@ -202,7 +204,7 @@ class _ClaimRequest:
         def decide(effect: Effect | None, now: datetime) -> Effect | None:
             nonlocal wanted, changed
             self.latest, changed = effect, None
-            self.key_may_have_acted = effect is not None and claims.may_have_acted(wanted, effect)
+            self.key_may_have_acted = effect is not None and may_have_acted(wanted, effect)
             if effect is not None and observing.is_recorded(wanted, effect) and wanted.observes:
                 return None
             if effect is not None and (approvals.is_pending(effect) or wanted.observes):
@@ -210,7 +212,7 @@ class _ClaimRequest:
                 decision = policies.decide_afresh(self.intent.by(wanted.user), self.deadline)
                 wanted = replace(wanted, decision=self._unless_nothing_to_undo(decision))
                 now = store.now()
-            changed = claims.decide_claim(wanted, effect, now)
+            changed = decide_claim(wanted, effect, now)
             if changed is None and effect is not None and wanted.observes:
                 changed = observing.count(wanted, effect, now)
             self.latest = changed or effect

@@ -9,8 +9,8 @@ from datetime import datetime
 
 from kubeffect.api.base import Metadata, is_namespace
 from kubeffect.concurrency import PerProcess, ticks
-from kubeffect.core.claims import Subject
 from kubeffect.core.effects.keys import effect_name
+from kubeffect.core.messages.subject import Subject
 from kubeffect.engine.policy_cache import PolicyCache
 from kubeffect.errors import EffectError, InvalidCall, LedgerUnavailable
 from kubeffect.store.connect import connect

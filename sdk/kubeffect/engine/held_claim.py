@@ -10,12 +10,12 @@ from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.api.policy import EffectPolicySpec
 from kubeffect.concurrency import native_lock
-from kubeffect.core.claims import Subject
 from kubeffect.core.effects import leases, reports
 from kubeffect.core.effects.arguments import storable
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
 from kubeffect.core.effects.transitions import has_live_lease, in_conflict
+from kubeffect.core.messages.subject import Subject
 from kubeffect.engine import outbox
 from kubeffect.engine.context import LedgerContext
 from kubeffect.engine.permit import Permit

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from kubeffect.api.effect import Effect
 from kubeffect.api.observation import Observation
-from kubeffect.core import claims
+from kubeffect.core.claims import refusals
 from kubeffect.core.verification import evidence
 from kubeffect.core.verification.finality import HookCheck
 from kubeffect.engine.context import LedgerContext
@@ -46,7 +46,7 @@ def record(
     now = store.now()
     if effect is None or effect.spec.attempt.id != check.attempt_id:
         return
-    if remaining := claims.unsettled(subject, effect, now):
+    if remaining := refusals.unsettled(subject, effect, now):
         why_not = evidence.explain(effect, check, observation, now)
         remaining.args = (f"{remaining.args[0]} {why_not}",)
         raise remaining

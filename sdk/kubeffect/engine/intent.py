@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.api.worker import Worker
-from kubeffect.core.claims import Subject
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy.evaluation import PolicyInput
 from kubeffect.engine import processes
 from kubeffect.errors import EffectError

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from kubeffect.api.base import Json
 from kubeffect.api.effect import AttemptSpec, Effect
 from kubeffect.api.policy import EffectPolicySpec
-from kubeffect.core.claims import Subject
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
+from kubeffect.core.messages.subject import Subject
 from kubeffect.engine.context import LedgerContext
 from kubeffect.engine.permit import Permit
 

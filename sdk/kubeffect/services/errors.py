@@ -1,8 +1,8 @@
 """How a service says that it did not change an Effect, or does not know whether it will."""
 
 from kubeffect.api.effect import Effect
-from kubeffect.core.claims import Subject
 from kubeffect.core.messages.display import visible
+from kubeffect.core.messages.subject import Subject
 from kubeffect.errors import ChangeRefused, OperatorTimeout
 
 OPERATOR_IS_SILENT = (

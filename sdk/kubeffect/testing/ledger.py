@@ -16,8 +16,8 @@ from kubeffect.client.decisions import NO_RESULT
 from kubeffect.client.ledger import Ledger
 from kubeffect.client.options import seconds
 from kubeffect.client.records import EffectRecord
-from kubeffect.core.claims import Subject
 from kubeffect.core.effects import leases, workers
+from kubeffect.core.messages.subject import Subject
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused
 from kubeffect.manifests.files import BadManifest

@@ -9,11 +9,11 @@ from kubeffect.api.effect import Effect, State
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import EffectRun, Profile, Step, Stop, StopKind
 from kubeffect.concurrency import pauses
-from kubeffect.core.claims import Subject
 from kubeffect.core.effects import history
 from kubeffect.core.effects.identity import Recorded
 from kubeffect.core.effects.reports import NEVER_STARTED
 from kubeffect.core.messages import commands
+from kubeffect.core.messages.subject import Subject
 from kubeffect.core.runs import steps as run_steps
 from kubeffect.core.runs import stops, writes
 from kubeffect.core.runs.outcomes import StopReason

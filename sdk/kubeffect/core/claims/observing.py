@@ -7,8 +7,8 @@ that had not acted it raises a Conflict. Either way Enforce will not run the cal
 from datetime import datetime
 
 from kubeffect.api.effect import Effect, Source
-from kubeffect.core import claims
-from kubeffect.core.claims import Claim
+from kubeffect.core.claims import refusals
+from kubeffect.core.claims.claim import Claim, is_own
 from kubeffect.core.effects import counts, history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.leases import heard_from_worker
@@ -19,12 +19,12 @@ def is_recorded(claim: Claim, effect: Effect) -> bool:
     """Whether the record holds this call, as a claim or as a count."""
     observed = effect.status.observed
     is_counted = observed is not None and observed.last_call_id == claim.attempt_id
-    return is_counted or claims.is_own(claim, effect)
+    return is_counted or is_own(claim, effect)
 
 
 def count(claim: Claim, effect: Effect, now: datetime) -> Effect | None:
     """For a call that `decide_claim` leaves with no claim. `None` if there is no room to say so."""
-    refusal = claims.refusal(claim, effect, now)
+    refusal = refusals.refusal(claim, effect, now)
     counted = counts.with_refusal(effect, refusal.reason) if refusal else counts.with_replay(effect)
     observed = counted.replace(
         attempt_id=effect.spec.attempt.id, last_call_id=claim.attempt_id, last_call_at=now

@@ -1,0 +1,1 @@
+"""What becomes of a call that arrives at a key."""
