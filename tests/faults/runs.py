@@ -105,11 +105,11 @@ class RunWorld(Simulation):
         subject, grant = Subject("shop", name, KEYS[name]), Grant(POLICY, None)
         claim = Claim(subject, "pay", Identity("d"), self.new_id(), "worker", "pod", grant)
         effect = yield from self.change("step", name, lambda e, now: decide_claim(claim, e, now))
-        is_own = is_own(claim, effect)
-        if not is_own and (refusal := refusals.refusal(claim, effect, self.now)):
+        is_ours = is_own(claim, effect)
+        if not is_ours and (refusal := refusals.refusal(claim, effect, self.now)):
             return stops.stop_for(refusal)
         stop = yield from self._note(work, step.replace(receipt=self.new_id()))
-        if is_own:
+        if is_ours:
             if not stop:
                 yield from self.pause() if self.random.random() < 0.2 else [None]
                 self._send(name)
