@@ -70,9 +70,10 @@ def test_a_request_keeps_the_idempotency_key_that_an_earlier_attempt_may_have_us
     record.request("first")
     record.say("Deny")
     record.request("second")
-    record.request("third")
+    assert record.effect.spec.attempt.idempotency_key != earlier.idempotency_key
+    record.request()
     record.say("Approve")
-    assert record.request("third").idempotency_key == earlier.idempotency_key
+    assert record.request().idempotency_key == earlier.idempotency_key
 
 
 def test_absence_says_nothing_about_a_request(record):

@@ -84,7 +84,8 @@ def outcome(result):
     result = result if isinstance(result, dict) else result.model_dump(by_alias=True)
     said = result["_meta"][OUTCOME]
     assert json.loads(result["content"][-1]["text"]) == {"kubeffect": said}
-    assert said["safe_to_retry"] is (said["outcome"] == "did_not_run")
+    is_final = said["reason"] == "PermanentlyRefused"
+    assert said["safe_to_retry"] is (said["outcome"] == "did_not_run" and not is_final)
     return said["outcome"], said["reason"]
 
 

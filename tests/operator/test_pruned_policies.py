@@ -37,6 +37,7 @@ class Namespace:
         if is_seen:
             self._retention.on_policy("DELETED", body)
             self.scan(hours=0)
+        return body
 
     def pay(self):
         """How often the provider has been paid, after one more call."""
@@ -110,6 +111,25 @@ def test_a_run_lasts_as_long_as_its_steps_own_policy_said(namespace, space):
     assert (runs(space), namespace.pay()) == ({"job"}, 1)
     namespace.scan(hours=11)
     assert (runs(space), space.effect("a")) == (set(), None)
+
+
+def test_a_deletion_is_noted_if_it_comes_just_after_the_policies_were_listed(
+    namespace, monkeypatch
+):
+    namespace.apply("pay.*", retain="1s")
+    namespace.pay()
+    source = namespace._store.policy_source
+
+    def list_then_hear_of_it(name):
+        monkeypatch.undo()
+        listed = source.policies(name)
+        namespace._retention.on_policy("DELETED", namespace.prune(is_seen=False))
+        return listed
+
+    monkeypatch.setattr(source, "policies", list_then_hear_of_it)
+    namespace.scan(hours=0)
+    namespace.scan(hours=1)
+    assert namespace.space.effect("a") is None
 
 
 def test_the_operator_deletes_only_what_a_pruned_policy_had_let_go(space, provider):

@@ -63,8 +63,7 @@ class RetentionController:
         """Deal with one page. Returns the seconds until the next, if any policy has `retain`."""
         # Taken out, so that a scan that fails begins anew.
         scan = self._scans.pop(namespace, _Scan())
-        policies = self._store.policy_source.policies(namespace)
-        scan.notes = self._former.notes(namespace, policies)
+        policies, scan.notes = self._former.read(namespace)
         interval = retention.interval(policies)
         if interval is None:
             return None

@@ -36,10 +36,12 @@ class FormerPolicies:
             if before and _is_next_version(before, policy):
                 self._unwritten.setdefault(meta.namespace, []).append((before, policy))
 
-    def notes(self, namespace: str, policies: list[EffectPolicy]) -> list[RetentionNote]:
-        """Brings the stored ones up to date first. `policies` were read just now."""
+    def read(self, namespace: str) -> tuple[list[EffectPolicy], list[RetentionNote]]:
+        """The present policies, and the notes, which it brings up to date first."""
         with self._lock:
             changes = list(self._unwritten.get(namespace, ()))
+        # After that, or a list from before a deletion would override the deletion's note.
+        policies = self._store.policy_source.policies(namespace)
         client, now = self._store.client, self._store.now()
         text, version = heartbeat.read_annotation(client, namespace, _ANNOTATION)
         stored = _parsed(text)
@@ -52,7 +54,7 @@ class FormerPolicies:
         with self._lock:
             if later := self._unwritten.pop(namespace, [])[len(changes) :]:
                 self._unwritten[namespace] = later
-        return notes
+        return policies, notes
 
 
 def _is_next_version(before: EffectPolicy, after: EffectPolicy) -> bool:

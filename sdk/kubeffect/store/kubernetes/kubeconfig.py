@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
-import kubernetes.client.api
 import kubernetes.client.models
 import yaml
 from kubernetes.config.kube_config import ConfigException, ConfigNode, KubeConfigLoader
@@ -24,7 +23,7 @@ _RENEWED_BY_US = ("auth-provider", "exec", "tokenFile")
 
 # freezegun loads all that `dir` lists in every module, and the client's lazy models then fail to
 # build. Without this, `freeze_time` would raise in any process that has used a ledger.
-for _lazy in (kubernetes.client, kubernetes.client.api, kubernetes.client.models):
+for _lazy in (kubernetes.client, kubernetes.client.models):
     vars(_lazy).pop("__dir__", None)
 
 
