@@ -3,11 +3,12 @@
 import array
 import copy
 import ipaddress
+import random
 import re
 import subprocess
 import sys
-from collections import UserString, deque
-from dataclasses import dataclass
+from collections import UserDict, UserString, deque
+from dataclasses import InitVar, dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from email.message import EmailMessage
@@ -69,6 +70,47 @@ class Money(Decimal):
         return money
 
 
+class Dollars(Decimal):
+    __slots__ = ()
+
+
+class Cents(int):
+    pass
+
+
+@pydantic.dataclasses.dataclass
+class Payout:
+    amount: InitVar[int]
+
+    def __post_init__(self, amount):
+        self._amount = amount
+
+
+class Transfer(pydantic.BaseModel):
+    def __init__(self, amount, **fields):
+        super().__init__(**fields)
+        self._amount = amount
+
+    _amount: int
+
+
+class Cart(pydantic.BaseModel):
+    lines: list
+    total: int = 0
+
+    def __iter__(self):
+        return iter(self.lines)
+
+
+class Quote(pydantic.BaseModel):
+    amount: int
+    _seen: list = pydantic.PrivateAttr(default_factory=lambda: [random.random()])
+
+    @cached_property
+    def total(self):
+        return self.amount
+
+
 def mail(to="a@example.com", text="Thanks", attached=b"1", written=False):
     message = EmailMessage()
     message["To"], message["Subject"] = to, "Reçu"
@@ -112,7 +154,7 @@ def seen_cached(line):
 def groups():
     """The values in each are equal, and differ from those in any other."""
     return [
-        [5, np.int64(5), np.uint8(5), np.float32(5), np.float64(5), np.array(5)],
+        [5, np.int64(5), np.uint8(5), np.float32(5), np.float64(5), np.array(5), bson.Int64(5)],
         [True, np.True_],
         [0.1],
         [np.float32(0.1)],
@@ -124,6 +166,19 @@ def groups():
         [bson.Binary(b"a", 128)],
         [Money(5, "EUR"), Money("5.0", "EUR")],
         [Money(5, "USD")],
+        [Dollars(5), Dollars("5.0")],
+        [Cents(5)],
+        [Payout(1), Payout(1)],
+        [Payout(2)],
+        [Transfer(1), Transfer(1)],
+        [Transfer(2)],
+        [Cart(lines=[])],
+        [Cart(lines=[], total=1)],
+        [Cart(lines=[("a", 1)])],
+        [Cart(lines=[("a", 1), ("a", 1)])],
+        [Cart(lines=[1]), Cart(lines=[1])],
+        [Cart(lines=[Cart(lines=[1, 2])], total=1)],
+        [Quote(amount=1), Quote(amount=1), seen_cached(Quote(amount=1))],
         [[1, 2], deque([1, 2]), range(1, 3), array.array("i", [1, 2]), {2: 0, 1: 0}.keys()],
         [deque([2, 1])],
         [np.array([1, 2]), np.array([1, 0, 2])[::2]],
@@ -213,17 +268,16 @@ class Model(pydantic.BaseModel):
     held: object
 
 
-# A record of a bare 5 may be one that an older library made of `Money`, so `Money` replays it.
-GROUPS = [group for group in groups() if not isinstance(group[0], Money | bson.Binary)]
+GROUPS = groups()
 HOLDERS = [Box, Line, lambda x: Model(held=x), lambda x: {"k": x}, lambda x: deque([x, None])]
 SHAPES = st.tuples(st.integers(0, len(GROUPS) - 1), st.lists(st.integers(0, 4), max_size=3))
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(SHAPES, SHAPES, st.sampled_from(["none", "value", "holders"]), st.randoms())
-def test_at_any_depth_a_repeat_is_the_same_call_only_if_it_is_equal(first, other, part, random):
+def test_at_any_depth_a_repeat_is_the_same_call_only_if_it_is_equal(first, other, part, chance):
     def call(group, holders):
-        value = random.choice(GROUPS[group])
+        value = chance.choice(GROUPS[group])
         for holder in holders:
             value = HOLDERS[holder](value)
         return identity_of({"value": value})
@@ -233,18 +287,33 @@ def test_at_any_depth_a_repeat_is_the_same_call_only_if_it_is_equal(first, other
 
 
 @pytest.mark.parametrize(
-    ("base", "content"), [(Decimal, 5), (str, "5"), (list, [5]), (dict, {"a": 5}), (Box, 5)]
+    ("base", "content"),
+    [(Decimal, 5), (str, "5"), (list, [5]), (dict, {"a": 5}), (UserDict, {"a": 5}), (Box, 5)],
 )
 def test_the_attributes_that_a_subclass_adds_count(base, content):
-    kind = type("Priced", (base,), {})
+    kind = type("Priced", (base,), {"__module__": __name__})
 
     def call(currency):
         value = kind(content)
-        value.currency, value.client = currency, object()
+        vars(value).update({"currency": currency} if currency else {})
+        if base is not Decimal:
+            value.client = object()
         return identity_of({"value": value})
 
     assert is_same_call(call("EUR"), stored_form(call("EUR")))
     assert not is_same_call(call("USD"), stored_form(call("EUR")))
+    assert not is_same_call(call("USD"), stored_form(call(None)))
+
+
+def test_a_field_that_a_row_has_yet_to_load_counts():
+    class Row(pydantic.BaseModel):
+        amount: int
+
+        def __getattr__(self, name):
+            return next(stored) if name == "amount" else super().__getattr__(name)
+
+    stored = iter([10, 99])
+    assert digest(Row.model_construct()) != digest(Row.model_construct())
 
 
 class Charge:
@@ -310,6 +379,11 @@ def test_what_cannot_be_shown_to_be_whole_is_refused_with_the_advice_to_say_what
     with pytest.raises(InvalidCall, match=r"'value.held'.*arguments=\{'value': lambda") as refusal:
         digest(Box(make()))
     assert "hush" not in str(refusal.value)
+
+
+def test_a_number_whose_unit_cannot_be_read_is_refused():
+    with pytest.raises(InvalidCall, match=r"'currency' of a number.*arguments="):
+        digest(Money(5, currency=object()))
 
 
 def test_a_client_is_not_built_again_to_learn_what_it_is():
@@ -397,6 +471,9 @@ SECRETS = [
     pydantic.Secret[str]("hush"),
     pydantic.HttpUrl("https://shop:hush@example.com"),
     pydantic.PostgresDsn("postgres://shop:hush@db/orders"),
+    pydantic.PostgresDsn("postgres://shop@db/orders?sslmode=require&password=hush"),
+    pydantic.MongoDsn("mongodb://a:1,shop:hush@b:2/orders"),
+    pydantic.RedisDsn("redis://:hush@cache"),
     yarl.URL("https://shop:hush@example.com"),
     httpx.URL("https://shop:hush@example.com"),
     Token("hush"),

@@ -29,7 +29,15 @@ from bson import ObjectId
 from google.protobuf.duration_pb2 import Duration
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, SecretStr
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PostgresDsn,
+    SecretStr,
+)
 from pydantic.alias_generators import to_camel
 
 import kubeffect
@@ -120,6 +128,33 @@ class Row(Generated):
         return self.number == other.number
 
 
+class Cents(int):
+    _currency = "EUR"
+
+    def of(self, currency):
+        self._currency = currency
+        return self
+
+
+class Reference:
+    def __init__(self, text, tenant=None):
+        self._text, self._tenant = text, tenant
+
+    def __str__(self):
+        return self._text
+
+    def __eq__(self, other):
+        return str(self) == str(other)
+
+    def __hash__(self):
+        return hash(self._text)
+
+
+class Token(Reference):
+    def __repr__(self):
+        return "Token('****')"
+
+
 class Opaque:
     def __init__(self):
         self.key = SECRET
@@ -188,6 +223,7 @@ REPLAYING = {
     "Iterable": (Iterable[Decimal], [Decimal(1)]),
     "ObjectId": (ObjectId, ObjectId("0123456789ab0123456789ab")),
     "URL": (httpx.URL, httpx.URL("https://example.com/a")),
+    "spelled as text": (Reference, Reference("a")),
     "str subclass": (Label, Label("a")),
     "own serializer": (AS_TEXT, httpx.Headers({"a": "b"})),
     "equal by value": (Any, OrderedDict(a=1)),
@@ -258,6 +294,11 @@ UNSTORED = {
     "wrong type": (int, lambda: SECRET, "does not fit the return type (int_parsing)"),
     "opaque": (dict, lambda: {"a": Opaque()}, "its Opaque has no JSON form"),
     "secret": (Login, lambda: Login(token=SECRET), "SecretStr is a secret"),
+    "DSN": (list[PostgresDsn], lambda: [PostgresDsn(f"postgres://a:{SECRET}@db")], "is a secret"),
+    "password": (httpx.URL, lambda: httpx.URL(f"https://a:{SECRET}@b"), "URL is a secret"),
+    "masked": (Token, lambda: Token(SECRET), "Token is a secret"),
+    "more than a number": (Cents, lambda: Cents(5).of("USD"), "would not replay as an equal"),
+    "more than its text": (Reference, lambda: Reference("a", "acme"), "Reference would not replay"),
     "lossy methods": (Generated, lambda: Generated(1, SECRET), "its str would replay as NoneType"),
     "lossy equality": (Row, lambda: Row(1, SECRET), "its str would replay as NoneType"),
 }

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass, field
 from email.message import EmailMessage
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import attrs
@@ -13,11 +14,12 @@ import pytest
 import stripe
 from django.conf import settings
 from django.db import models
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, create_model
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, Secret, SecretStr, create_model
 
 import kubeffect
 from kubeffect import ArgumentsMismatch, InvalidCall, PolicyDenied
 from kubeffect.client.executor import Executor
+from kubeffect.core.effects.arguments import storable
 from kubeffect.core.effects.identity import is_same_call
 from tests.approvals.shop import ApprovalShop
 from tests.core.test_identity import stored_form
@@ -91,6 +93,12 @@ def take(event): ...
 def test_a_django_model_is_refused_with_the_advice_to_say_what_counts():
     with pytest.raises(InvalidCall, match=r"a Charge.*arguments=\{'event'"):
         identity(take, Charge(ref="ch_1", amount=10))
+
+
+def test_nobody_is_advised_to_ignore_the_object_that_the_key_reads():
+    with pytest.raises(InvalidCall, match="arguments=") as refusal:
+        kubeffect.protect("pay", key="{event.ref}")(take)(Charge(ref="ch_1", amount=10))
+    assert "ignore" not in str(refusal.value)
 
 
 def test_a_key_that_reads_a_self_that_does_not_count_is_warned_of(caplog):
@@ -345,6 +353,35 @@ def test_a_secret_counts_or_not_as_its_author_says_and_is_never_recorded(office,
     assert office.attempt["arguments"] == {"job": {"url": "https://example.com/in"}}
     assert "hush" not in json.dumps(office.space.effect(office.key))
     assert office.sent == 1
+
+
+class Service:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+TOKEN = SecretStr("hush")
+
+
+@pytest.mark.parametrize(
+    ("argument", "reveal"),
+    [
+        (TOKEN, lambda token: f"Bearer {token.get_secret_value()}"),
+        (HttpUrl("https://shop:hush@example.com"), str),
+        (Data(5, HttpUrl("https://shop:hush@example.com")), lambda data: data.log.password),
+        (Service(settings=Service(token=TOKEN)), lambda it: it.settings.token.get_secret_value()),
+        ([SimpleNamespace(token=TOKEN)], lambda all_: all_[0].token.get_secret_value()),
+        (Data([0] * 5000, [TOKEN]), lambda data: data.log[0].get_secret_value()),
+        (Secret[int](4711), lambda pin: pin.get_secret_value()),
+        (Secret[dict]({"key": "hush"}), lambda it: it.get_secret_value()["key"]),
+        (TOKEN, lambda token: token.get_secret_value().encode()),
+    ],
+)
+def test_a_secret_that_a_function_takes_out_is_not_recorded(argument, reveal):
+    select = {"event": lambda event: {"part": reveal(event), "to": "hushed"}}
+    intent = Executor("pay", take, arguments=select).prepare("key", (argument,), {}).intent
+    recorded = storable(intent.arguments)["event"]
+    assert (recorded.pop("to"), recorded.get("part") or None) == ("hushed", None)
 
 
 def test_a_rule_cannot_read_a_secret(office):

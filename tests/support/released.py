@@ -8,11 +8,11 @@ from pathlib import Path
 COMMIT = "0929746"
 
 
-def extract(into, *paths, commit=COMMIT):
+def extract(into, *paths):
     root = Path(__file__).parents[2]
-    archive = subprocess.run(["git", "archive", commit, *paths], cwd=root, capture_output=True)
+    archive = subprocess.run(["git", "archive", COMMIT, *paths], cwd=root, capture_output=True)
     assert archive.returncode == 0, (
-        f"This needs commit {commit}. Run it in a clone, after `git fetch --unshallow`."
+        f"This needs commit {COMMIT}. Run it in a clone, after `git fetch --unshallow`."
     )
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(into, filter="data")

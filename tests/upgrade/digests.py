@@ -1,4 +1,4 @@
-"""Seeded calls with what earlier libraries took as arguments. Run, it prints what one stored."""
+"""Seeded calls with what the released library takes. Run under it, this prints their digests."""
 
 import json
 import random
@@ -48,6 +48,14 @@ class Order(BaseModel):
     either: Currency | int = Currency.EUR
 
 
+class Pairs(BaseModel):
+    held: object
+    total: int = 1
+
+    def __iter__(self):
+        yield "held", self.held
+
+
 Level = IntEnum("Level", ["LOW"])
 LEAVES = [
     *(None, True, 0, -7, 10**5000, 0.1, float("nan"), Decimal("1.50"), "", "é\ud800", "x" * 600),
@@ -65,6 +73,7 @@ HOLDERS = [
     lambda a, b: Line(a, [b]),
     lambda a, b: NumberedLine(a),
     lambda a, b: Order(held=a, extra=b),
+    lambda a, b: Pairs(held=a),
 ]
 CLIENT, TOKEN = object(), SecretStr("hush")
 
@@ -91,23 +100,10 @@ def calls():
     return [(each, (value(3), value(1))) for each in [bare, typed, with_defaults] * 60]
 
 
-def stored_by_0929746(function, args):
-    from kubeffect.calls.call import Executor
-
-    return {"argumentsDigest": Executor("pay", function).prepare("key", args, {}).digest}
-
-
-def stored_by_11536ec(function, args):
-    from kubeffect.client.executor import Executor
-
-    identity = Executor("pay", function).prepare("key", args, {}).intent.identity
-    return {"argumentsDigest": identity.digest, "fullArguments": identity.full_arguments.to_dict()}
-
-
 if __name__ == "__main__":
-    import sys
+    from kubeffect.calls.call import Executor
 
     import kubeffect
 
-    store = globals()[f"stored_by_{sys.argv[1]}"]
-    print(json.dumps([kubeffect.__file__, [store(*call) for call in calls()]]))
+    stored = [Executor("pay", each).prepare("key", args, {}).digest for each, args in calls()]
+    print(json.dumps([kubeffect.__file__, stored]))

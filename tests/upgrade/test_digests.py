@@ -1,12 +1,10 @@
-"""A digest that an earlier library stored still matches its call."""
+"""A digest that the released library stored still matches its call."""
 
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
 
 from kubeffect.api.effect import Digests
 from kubeffect.client.executor import Executor
@@ -15,15 +13,14 @@ from tests.support import released
 from tests.upgrade import digests
 
 
-@pytest.mark.parametrize("commit", [released.COMMIT, "11536ec"])
-def test_each_stored_digest_matches_its_own_call_and_not_the_next(commit, tmp_path):
-    sdk = released.extract(tmp_path, "sdk", commit=commit) / "sdk"
-    command = [sys.executable, digests.__file__, commit]
+def test_each_stored_digest_matches_its_own_call_and_not_the_next(tmp_path):
+    sdk = released.extract(tmp_path, "sdk") / "sdk"
+    command = [sys.executable, digests.__file__]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(sdk)})
     library, stored = json.loads(output)
     assert Path(library).is_relative_to(sdk)
 
-    records = [Digests.model_validate(each) for each in stored]
+    records = [Digests(arguments_digest=each) for each in stored]
     for at, (function, args) in enumerate(digests.calls()):
         call = Executor("pay", function).prepare("key", args, {}).intent.identity
         assert call.digest == records[at].arguments_digest

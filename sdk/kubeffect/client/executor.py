@@ -105,7 +105,7 @@ class Executor:
         def fill() -> dict[str, str]:
             return {option: template.fill(named) for option, template in templates.items()}
 
-        filled, copy = fill(), self.selection.copy(named)
+        filled, copy = fill(), self.selection.copy(named, in_key)
         key_text = filled["key"] if isinstance(key, KeyTemplate) else key
         undone = filled.get("compensates", self._compensates)
         adopted_key = filled.get("idempotency_key", self._adopted_key)
@@ -133,7 +133,7 @@ class Executor:
             action=self.action,
             key=key_text,
             name=effect_name(key_text),
-            identity=replace(self.selection.identify(named, copy), earlier=earlier),
+            identity=self.selection.identify(named, copy, earlier),
             arguments=self.selection.shown(named, copy),
             named=named,
             compensates=None if undone is None else effect_name(undone),

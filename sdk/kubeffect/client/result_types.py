@@ -37,8 +37,11 @@ from pydantic import (
 from pydantic_core import PydanticSerializationUnexpectedValue
 from typing_extensions import ReadOnly, TypedDict, is_typeddict
 
-from kubeffect.client.result_values import require_small
+from kubeffect.client.result_values import require_writable, secret, unequal
 from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.core.effects.declarations import fields_of
+from kubeffect.core.effects.secrets import is_secret, is_secret_class
+from kubeffect.core.effects.stand_ins import through_text
 
 _QUALIFIERS = (Required, NotRequired, ReadOnly)
 
@@ -52,7 +55,7 @@ class Conversion(NamedTuple):
 
     def data_of(self, value: object) -> object:
         try:
-            require_small(data := self.write(value))
+            require_writable(data := self.write(value))
         except Exception as error:
             write_errors.get().append(error)
             raise
@@ -81,7 +84,7 @@ def conversion_of(kind: Any) -> Conversion | None:
         return Conversion(kind.item, kind)
     if base := next((b for b in (str, int, float, dict, list) if issubclass(kind, b)), None):
         return Conversion(str.__str__ if base is str else base, kind)
-    return Conversion(str, kind) if _is_spelled_as_text(kind) else None
+    return Conversion(_text_of, kind) if _is_spelled_as_text(kind) else None
 
 
 def _construct_from(kind: Any, data: dict[str, object]) -> object:
@@ -104,6 +107,14 @@ def _is_spelled_as_text(kind: type) -> bool:
     return False
 
 
+def _text_of(value: object) -> object:
+    if (text := through_text(value)) is None:
+        raise unequal(type(value))
+    if is_secret(text.data):
+        raise secret(type(value))
+    return text.data
+
+
 def pydantic_knows(annotation: Any) -> bool:
     """Raises `NameError` if it names what is not defined yet."""
     try:
@@ -117,11 +128,7 @@ is_native_class: Callable[[Any], bool] = lru_cache(maxsize=256)(pydantic_knows)
 
 
 def _fields(kind: Any) -> list[str]:
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind)]
-    if issubclass(kind, tuple):
-        return list(getattr(kind, "_fields", ()))
-    return [attribute.name for attribute in getattr(kind, "__attrs_attrs__", ())]
+    return list(getattr(kind, "_fields", ()) if issubclass(kind, tuple) else fields_of(kind))
 
 
 def _is_record(kind: Any) -> bool:
@@ -252,7 +259,7 @@ def unstorable_classes(
     parts = [_aliased(annotation), *(arguments[:1] if origin is Annotated else arguments)]
     if isinstance(kind, type) and kind not in (UnionType, Annotated, *seen):
         seen.add(kind)
-        if hasattr(kind, "get_secret_value"):
+        if is_secret_class(kind):
             yield kind
         elif issubclass(kind, BaseModel):
             parts, converts = _plain_fields(kind), False  # A model has its own schema.

@@ -1,6 +1,5 @@
-"""Whether a result is small enough to be written, and whether its replay is the same."""
+"""Whether a result may be written, and whether its replay is the same."""
 
-import dataclasses
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from decimal import Decimal
@@ -9,9 +8,10 @@ from itertools import chain
 from numbers import Number
 from typing import Any
 
-from pydantic import BaseModel
-
 from kubeffect.api.effect import MAX_RESULT_BYTES
+from kubeffect.core.effects.arguments import LEAVES
+from kubeffect.core.effects.members import attributes_of, field_values
+from kubeffect.core.effects.secrets import passwords_of_url
 
 MAX_DEPTH = 100
 # More than the limit itself, since a type may leave a field out of its JSON.
@@ -39,7 +39,15 @@ def too_large() -> Unstorable:
     )
 
 
-def require_small(result: object) -> None:
+def secret(kind: type) -> Unstorable:
+    return Unstorable(f"its {kind.__name__} is a secret", "Leave that out.")
+
+
+def unequal(kind: type) -> Unstorable:
+    return Unstorable(f"its {kind.__name__} would not replay as an equal value")
+
+
+def require_writable(result: object) -> None:
     """A value counts each time that it is held, as in JSON. The walk ends at the limit."""
     cost, ahead = 0, [iter((result,))]
     while ahead:
@@ -54,6 +62,8 @@ def require_small(result: object) -> None:
             cost += value.__sizeof__() // 128
         elif isinstance(value, Iterator):
             raise Unstorable("storing it would use up an iterator in it", "Make that a list.")
+        elif passwords_of_url(value):
+            raise secret(type(value))
         elif value is not None:
             ahead.append(iter(_parts(value)))
         if (cost := cost + 1) > _MAX_COST:
@@ -67,21 +77,9 @@ def _parts(value: object) -> Iterable[object]:
         return chain.from_iterable(value.items())
     if isinstance(value, Sequence | Set):
         return value
-    return value.as_integer_ratio() if isinstance(value, Fraction) else _declared(value).values()
-
-
-def _declared(value: Any) -> dict[str, object]:
-    if isinstance(value, BaseModel):
-        return dict(BaseModel.__iter__(value))
-    kind = type(value)
-    is_dataclass = dataclasses.is_dataclass(kind)
-    fields = dataclasses.fields(value) if is_dataclass else getattr(kind, "__attrs_attrs__", ())
-    return {field.name: getattr(value, field.name, None) for field in fields}
-
-
-def _stored(value: object) -> dict[str, object]:
-    state: Any = object.__getstate__(value) if hasattr(value, "__dict__") else _declared(value)
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+    if isinstance(value, Fraction):
+        return value.as_integer_ratio()
+    return (field_values(value) or {}).values()
 
 
 def difference(
@@ -108,11 +106,13 @@ def difference(
     if kind in (list, tuple):
         return among(dict(enumerate(first)), dict(enumerate(again)))
     if not any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
-        return among(_stored(first), _stored(again)) if _stored(first) else here
+        return among(held, attributes_of(again)) if (held := attributes_of(first)) else here
     if first != again:
-        return among(_declared(first), _declared(again)) or here
-    # Its own methods may have dropped what its `==` does not look at, as a row's looks at its id.
-    public = {name: it for name, it in getattr(first, "__dict__", {}).items() if name[:1] != "_"}
-    if not public or is_native(kind):
+        return among(field_values(first) or {}, field_values(again) or {}) or here
+    if is_native(kind):
         return None
-    return among(public, {name: getattr(again, name, None) for name in public})
+    # Its own methods may have dropped what its `==` does not look at, as a row's looks at its id.
+    held = attributes_of(first)
+    if not isinstance(first, LEAVES):  # An SDK's object keeps its client in private.
+        held = {name: it for name, it in held.items() if not name.startswith("_")}
+    return among(held, {name: getattr(again, name, None) for name in held})

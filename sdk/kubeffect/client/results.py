@@ -22,8 +22,17 @@ from kubeffect.client.result_types import (
     unstorable_classes,
     write_errors,
 )
-from kubeffect.client.result_values import CONVERT, Unstorable, difference, require_small, too_large
+from kubeffect.client.result_values import (
+    CONVERT,
+    Unstorable,
+    difference,
+    require_writable,
+    secret,
+    too_large,
+    unequal,
+)
 from kubeffect.concurrency import reraise_if_from_signal, setting
+from kubeffect.core.effects.secrets import is_secret_class
 
 log = logging.getLogger("kubeffect")
 
@@ -44,7 +53,7 @@ class _Form:
     """Nothing checks a `TypedDict` as it is made, so data that does not fit one still replays."""
 
     def dump(self, result: object) -> str:
-        require_small(result)
+        require_writable(result)
         try:
             return self._dump(result, by_alias=True)
         except Unstorable as first:
@@ -69,10 +78,10 @@ class _Form:
         return text
 
     def _changed(self, first: type, again: type) -> Unstorable:
-        if hasattr(first, "get_secret_value"):
-            return Unstorable(f"its {first.__name__} is a secret", "Leave that out.")
+        if is_secret_class(first):
+            return secret(first)
         if first is again:
-            return Unstorable(f"its {first.__name__} would not replay as an equal value")
+            return unequal(first)
         if (first, again) == (float, NoneType):
             return Unstorable("it holds NaN or an infinity, which JSON cannot")
         cause = f"its {first.__name__} would replay as {again.__name__}"
@@ -163,7 +172,7 @@ class Codec:
 
 def to_json(result: object) -> str:
     """For a result that comes with no function, as a person's does. Raises `Unstorable`."""
-    require_small(result)
+    require_writable(result)
     with suppress(Unstorable, NameError):
         if type(result) not in (dict, list):
             return _form_of(type(result)).dump(result)
@@ -171,7 +180,7 @@ def to_json(result: object) -> str:
 
 
 def _encoded(data: object, *, ensure_ascii: bool = True) -> str:
-    require_small(data)
+    require_writable(data)
     try:
         text = json.dumps(data, separators=(",", ":"), allow_nan=False, ensure_ascii=ensure_ascii)
     except (TypeError, ValueError) as error:
@@ -223,7 +232,7 @@ def _new_form(annotation: Any, _spelling: str) -> _Form:
     obstacle = None
     with suppress(NameError):  # pydantic may have found a local class that we cannot.
         if kind := next(unstorable_classes(annotation, set()), None):
-            what = "is a secret" if hasattr(kind, "get_secret_value") else "has no JSON form"
+            what = "is a secret" if is_secret_class(kind) else "has no JSON form"
             obstacle = f"names {kind.__qualname__}, which {what}"
     is_data = adapted.annotation is not annotation and not adapted.makes_objects
     return _Form(annotation, adapter, obstacle, takes_any_data=is_data)

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from inspect import Parameter
 from itertools import islice
@@ -15,6 +15,8 @@ from kubeffect.concurrency import reraise_if_from_signal
 from kubeffect.core.effects import added_fields
 from kubeffect.core.effects.arguments import (
     NO_PATHS,
+    SCALARS,
+    SMALL_BYTES,
     FieldNames,
     IsSecret,
     Unusable,
@@ -49,7 +51,6 @@ class Copy:
     selected: Set[str]
     """Those that a function of `arguments=` gave."""
     size: int
-    has_attributes: bool
 
     def equals(self, other: "Copy") -> bool:
         ours, theirs = [self.plain, self.full], [other.plain, other.full]
@@ -70,6 +71,7 @@ class Selection:
             path.removeprefix(f"{parameters.rest}.") if parameters.rest else path for path in ignore
         )
         self._ignored |= {name for name, inner in self._paths.items() if not inner}
+        self._narrowed = {*functions, *(name for name, inner in self._paths.items() if inner)}
         # A bound method has no parameter for its object.
         unlisted = (functions.keys() & RECEIVERS) - parameters.declared.keys()
         receiver = getattr(parameters.function, "__self__", None)
@@ -115,14 +117,22 @@ class Selection:
             )
 
     def copy(
-        self, named: Named, *, without: FieldNames = frozenset(), as_passed: bool = False
+        self,
+        named: Named,
+        in_key: Set[str] = frozenset(),
+        *,
+        without: FieldNames = frozenset(),
+        as_passed: bool = False,
     ) -> Copy:
         """`as_passed` reads the arguments as a release with no paths and no functions did."""
-        walk = Walk(without=without)
-        full_walk = FullWalk(without=without, takes_attributes=not as_passed)
+        walk, full_walk = Walk(without=without), FullWalk(without=without)
         data, values, selected = {}, Fields(self._parameters.declared), set()
         for name, value in {**self._bound, **named}.items():
             if name in self._ignored:
+                continue
+            is_scalar = type(value) in SCALARS and value.__sizeof__() < SMALL_BYTES
+            if is_scalar and name not in self._narrowed:
+                data[name] = values[name] = value
                 continue
             declaration = self._parameters.declaration(name)
             paths = NO_PATHS if as_passed else self._paths.get(name, NO_PATHS)
@@ -139,10 +149,10 @@ class Selection:
                 if isinstance(error.__cause__, Exception):
                     reraise_if_from_signal(error.__cause__)
                 if value is not declaration.default or self._defaults_are_data:
-                    raise _refusal(name, error, is_selected) from None
+                    raise _refusal(name, error, is_selected, name in in_key) from None
             else:
                 data[name], values[name] = both[0], {_SELECTED: both[1]} if is_selected else both[1]
-        return Copy(data, values, selected, walk.size, full_walk.found_attributes)
+        return Copy(data, values, selected, walk.size)
 
     def _select(self, name: str, value: object) -> object:
         try:
@@ -154,7 +164,9 @@ class Selection:
                 "nothing ran. Correct the function, or the argument."
             ) from error
 
-    def identify(self, named: Named, copy: Copy) -> Identity:
+    def identify(
+        self, named: Named, copy: Copy, earlier: Callable[[], Iterable[Identity]] = tuple
+    ) -> Identity:
         given = {}
         for name, data in copy.plain.items():
             default = self._parameters.declaration(name).default
@@ -162,20 +174,19 @@ class Selection:
                 given[name] = {_SELECTED: data}
             elif named.get(name) is not default and not _equals(data, default):
                 given[name] = data
-        return identify(given, copy.full)
+        return identify(given, copy.full, earlier)
 
     def shown(self, named: Named, copy: Copy) -> Json:
         """For a policy's `record` and rules."""
-        passed = {**self._bound, **named}
-        return copy.plain | {
-            name: conceal(copy.plain[name], passed[name]) for name in copy.selected
-        }
+        shown = dict(copy.plain)
+        for name in copy.selected:
+            shown[name] = conceal(shown[name], named.get(name, self._bound.get(name)))
+        return shown
 
     def earlier(self, named: Named, copy: Copy) -> Iterator[Identity]:
         """The same call, before the function had these options, or its models their last fields."""
-        is_narrowed = copy.selected or any(self._paths.values()) or copy.has_attributes
         # An old record says nothing of `self`, so nothing can show that it was about this one.
-        if is_narrowed and not copy.selected & RECEIVERS:
+        if self._narrowed and not copy.selected & RECEIVERS:
             yield from self._if_usable(named, as_passed=True)
         limit = min(_MAX_GUESSES, _MAX_GUESSED_BYTES // (copy.size or 1))
         for fields, class_counts in islice(added_fields.guesses(copy.full), limit):
@@ -203,7 +214,7 @@ def _example(name: str) -> str:
     return f"arguments={{{name!r}: lambda value: {{'id': value.id, 'amount': value.amount}}}}"
 
 
-def _refusal(name: str, error: Unusable, is_selected: bool) -> InvalidCall:
+def _refusal(name: str, error: Unusable, is_selected: bool, is_in_key: bool) -> InvalidCall:
     if is_selected:
         return invalid(
             f"What arguments= gives for {name!r} cannot be digested: {error}. Have its function "
@@ -218,7 +229,8 @@ def _refusal(name: str, error: Unusable, is_selected: bool) -> InvalidCall:
             f"recorded. If it is only a credential, leave it out with {ignore}."
         )
     advice = f"Say what of it counts, as in {_example(name)}."
-    if error.path is not None:
+    # What the key reads is the subject of the call, and no client.
+    if error.path is not None and (error.path or not is_in_key):
         advice += (
             " Only what cannot change the call, such as a client, is safe to leave out with "
             f"ignore=[{path!r}]."

@@ -3,7 +3,6 @@
 The digest is a stored format. docs/reference/protocol.md specifies it, and it never changes.
 """
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -14,11 +13,10 @@ from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
-
 from kubeffect.api.base import Json
 from kubeffect.api.times import format_time
 from kubeffect.core.effects.declarations import UNDECLARED, Declaration, fields_of
+from kubeffect.core.effects.members import all_values, members_of
 from kubeffect.core.effects.secrets import Secret, is_secret
 from kubeffect.core.effects.stand_ins import MAX_ITEMS, StandIn, TooLong, stand_in
 
@@ -30,8 +28,10 @@ MAX_STORED_BYTES = 8 * 1024
 SCALARS = frozenset({type(None), bool, int, float, str, Decimal})
 SEQUENCES, SETS = (list, tuple), (set, frozenset)
 LEAVES = (str, int, float, Decimal, bytes, bytearray)
+_OTHER_LEAVES = (UUID, date, time, type(None))
+SMALL_BYTES = 512
+"""A smaller value is within every limit, and is not worth remembering."""
 _BYTES_PER_VALUE = 64
-_WORTH_REMEMBERING = 8 * _BYTES_PER_VALUE
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
 _MAX_EXACT_INTEGER = 2**53
 _WORDS = {None: "null", True: "true", False: "false"}
@@ -78,7 +78,7 @@ class Walk:
     ) -> Any:
         kind, before = type(value), self.size
         self.size += _BYTES_PER_VALUE
-        if kind in SCALARS and value.__sizeof__() < _WORTH_REMEMBERING:
+        if kind in SCALARS and value.__sizeof__() < SMALL_BYTES:
             return value
         place = id(value), depth, id(ignored), id(declaration)
         if place in self._seen:
@@ -96,7 +96,7 @@ class Walk:
             raise _about_itself(IsSecret("it holds a secret"))
         if issubclass(kind, LEAVES):
             self.size += value.__sizeof__()
-        if (size := self.size - before) >= _WORTH_REMEMBERING:
+        if (size := self.size - before) >= SMALL_BYTES:
             self._seen[place] = data, size, (value, ignored)  # Held, so that no id is used again.
         return data
 
@@ -154,7 +154,9 @@ class Walk:
         require_depth(depth)
         named, dropped = {}, set()
         for key, member in members.items():
-            name = self.visit(as_text(key))
+            # Only a long name is worth counting.
+            is_short = type(key) is str and len(key) < _BYTES_PER_VALUE
+            name = key if is_short else self.visit(as_text(key))
             inner = ignored.get(name, NO_PATHS)
             if (name in ignored and not inner) or (declared and (kind, name) in self.without):
                 dropped.add(name)
@@ -171,7 +173,7 @@ class Walk:
 
 def is_leaf(value: object) -> bool:
     # Not `isinstance`, which a lazy proxy answers for the value that it will have.
-    return issubclass(type(value), LEAVES) or isinstance(value, UUID | date | time | None)
+    return issubclass(type(value), LEAVES) or isinstance(value, _OTHER_LEAVES)
 
 
 def _leaf(value: object) -> Any:
@@ -214,53 +216,6 @@ def _about_itself(error: Unusable) -> Unusable:
 def respelled(ignored: Tree, other: StandIn) -> Tree:
     spelled = {other.spell(name): inner for name, inner in ignored.items()}
     return ignored if spelled.keys() == ignored.keys() else spelled
-
-
-def all_values(mapping: Mapping[Any, object]) -> Mapping[Any, object]:
-    """A form or a query may hold several values under one key, and show only one of them."""
-    kind: Any = type(mapping)
-    if kind is dict:
-        return mapping
-    if hasattr(kind, "multi_items"):  # Starlette, httpx
-        pairs = kind.multi_items(mapping)
-    elif hasattr(kind, "getlist"):  # Django, Werkzeug
-        names = dict.fromkeys(mapping)
-        pairs = ((name, value) for name in names for value in kind.getlist(mapping, name))
-    elif hasattr(kind, "getall"):  # multidict, WebOb
-        pairs = mapping.items()
-    else:
-        return mapping
-    lists: dict[Any, list[object]] = {}
-    for name, value in pairs:
-        lists.setdefault(name, []).append(value)
-    return {name: each[0] if len(each) == 1 else {"$values": each} for name, each in lists.items()}
-
-
-def members_of(value: object) -> Mapping[Any, object] | None:
-    if type(value) is dict or isinstance(value, Mapping):
-        return value
-    if isinstance(value, BaseModel):
-        return dict(iter(value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if (fields := getattr(type(value), "__attrs_attrs__", None)) is not None:
-        return attributes_of(value) | {
-            each.name: getattr(value, each.name, None) for each in fields
-        }
-    return None
-
-
-def attributes_of(value: object) -> Json:
-    """All that an instance holds in Python, but for what it has cached."""
-    state: Any = object.__getstate__(value)
-    parts = state if isinstance(state, tuple) else (state,)
-    return {
-        name: attribute
-        for part in parts
-        for name, attribute in (part or {}).items()
-        if name != "_attrs_cached_hash"
-        and "cached" not in type(getattr(type(value), name, None)).__name__
-    }
 
 
 def as_text(value: Any) -> str:

@@ -3,11 +3,13 @@
 What this adds is digested, so it is a stored format. docs/reference/protocol.md specifies it.
 """
 
+from collections import UserDict
 from collections.abc import Container, Mapping
-from contextlib import suppress
-from dataclasses import is_dataclass
+from decimal import Decimal
 from enum import Enum
 from typing import Any
+
+from pydantic import BaseModel
 
 from kubeffect.api.base import Json
 from kubeffect.core.effects.arguments import (
@@ -19,11 +21,8 @@ from kubeffect.core.effects.arguments import (
     Tree,
     Unusable,
     Walk,
-    all_values,
-    attributes_of,
     canonical,
     is_leaf,
-    members_of,
     respelled,
     stand_in_for,
 )
@@ -35,8 +34,16 @@ from kubeffect.core.effects.declarations import (
     fields_of,
     is_standard,
 )
+from kubeffect.core.effects.members import (
+    all_values,
+    attributes_of,
+    field_values,
+    takes_more_than_fields,
+)
 
 CLASS = "$class"
+_NUMBERS = (int, float, Decimal)
+_CONTAINERS = (*SEQUENCES, *SETS, dict, UserDict)
 
 
 class Fields(dict[str, Any]):
@@ -68,16 +75,8 @@ class Fields(dict[str, Any]):
 class FullWalk(Walk):
     """For values that `plain` accepts. A copy shares nothing with them that can be altered."""
 
-    def __init__(
-        self,
-        *,
-        takes_secrets: bool = False,
-        without: FieldNames = frozenset(),
-        takes_attributes: bool = True,
-    ) -> None:
-        super().__init__(takes_secrets=takes_secrets, without=without)
-        self.takes_attributes = takes_attributes
-        self.found_attributes = False
+    def __init__(self, *, without: FieldNames = frozenset()) -> None:
+        super().__init__(without=without)
         self._attributes = Walk()
 
     def convert(self, value: Any, depth: int, ignored: Tree, declaration: Declaration) -> Any:
@@ -86,12 +85,13 @@ class FullWalk(Walk):
             data = self.items(value, depth, ignored, declaration)
         elif isinstance(value, Mapping):
             data, _ = self.members(kind, all_values(value), depth, ignored, {}, declaration)
-        elif (fields := members_of(value)) is not None:
+        elif (fields := field_values(value)) is not None:
             record = Fields(fields_of(kind), kind, declaration)
             record |= self.members(kind, fields, depth, ignored, record.declared)[0]
             if declaration.counts_class(kind):
                 record[CLASS] = kind.__name__
-            record |= self._added_by_subclass(value, fields.keys() | ignored)
+            if takes_more_than_fields(kind):
+                record |= self._attributes_of(value, fields.keys() | ignored)
             return record
         elif is_leaf(value) or isinstance(value, Enum):
             data = Walk(takes_secrets=self.takes_secrets).visit(value, depth)
@@ -99,29 +99,31 @@ class FullWalk(Walk):
             return self._other(value, depth, ignored, declaration)
         if kind is dict or kind is list or is_standard(kind):
             return data
-        members = data if isinstance(value, dict) else ()  # Some show them as attributes too.
-        if added := self._added_by_subclass(value, {*members, *ignored}):
-            data = added | {"$value": data}
-        is_named_tuple = isinstance(value, tuple) and hasattr(kind, "_fields")
-        if declaration.counts_class(kind) if is_named_tuple else declaration.is_union:
+        if issubclass(kind, LEAVES + _CONTAINERS) and not isinstance(value, Enum):
+            # Some show their members as attributes too, and a `UserDict` holds them in `data`.
+            members = ["data"] if isinstance(value, UserDict) else []
+            members += data if isinstance(value, Mapping) else ()
+            if added := self._attributes_of(value, {*members, *ignored}):
+                data = added | {"$value": data}
+        if declaration.counts_class(kind) if _class_has_meaning(value) else declaration.is_union:
             return {CLASS: kind.__name__, "$value": data}
         return data
 
-    def _added_by_subclass(self, value: object, left_out: Container[str]) -> Json:
+    def _attributes_of(self, value: object, left_out: Container[str]) -> Json:
         """Such as the currency on a `Decimal`, but not the document that a text is in."""
-        kind = type(value)
-        inherits_fields = is_dataclass(kind) and "__dataclass_fields__" not in vars(kind)
-        is_subclass = inherits_fields or issubclass(kind, (*LEAVES, *SEQUENCES, *SETS, dict))
-        if not (self.takes_attributes and is_subclass) or isinstance(value, Enum):
-            return {}
+        held = value.__pydantic_private__ if isinstance(value, BaseModel) else attributes_of(value)
+        # What a container keeps private is its own bookkeeping.
+        skips_private = isinstance(value, _CONTAINERS)
         attributes = {}
-        for name, attribute in attributes_of(value).items():
-            # What a container keeps private is its own bookkeeping.
-            if name not in left_out and (isinstance(value, LEAVES) or not name.startswith("_")):
-                with suppress(Unusable):
-                    attributes[name] = self._attributes.visit(attribute)
+        for name, attribute in (held or {}).items():
+            if name in left_out or (skips_private and name.startswith("_")):
+                continue
+            try:
+                attributes[name] = self._attributes.visit(attribute)
+            except Unusable as error:
+                if isinstance(value, _NUMBERS):  # Whatever a number carries may be its unit.
+                    raise Unusable(f"in the attribute {name!r} of a number, {error}") from None
         self._attributes.require_few_repeats()
-        self.found_attributes |= bool(attributes)
         return {"$attributes": attributes} if attributes else {}
 
     def _other(self, value: object, depth: int, ignored: Tree, declaration: Declaration) -> Any:
@@ -131,3 +133,11 @@ class FullWalk(Walk):
         if other.class_name and declaration.counts_name(other.class_name):
             return {CLASS: other.class_name, "$value": data}
         return data
+
+
+def _class_has_meaning(value: object) -> bool:
+    """A named tuple's class does, and so does that of a number such as `Euros(5)`."""
+    if isinstance(value, _NUMBERS) and not isinstance(value, Enum):
+        # A library's `Int64` or `float64` only spells a number, and has no room for more.
+        return isinstance(value, Decimal) or hasattr(value, "__dict__")
+    return isinstance(value, tuple) and hasattr(value, "_fields")

@@ -62,7 +62,9 @@ class Identity:
         return cls(recorded.arguments_digest or "", recorded.full_arguments)
 
 
-def identify(given: Json, values: Fields) -> Identity:
+def identify(
+    given: Json, values: Fields, earlier: Callable[[], Iterable[Identity]] = tuple
+) -> Identity:
     """`given` is the plain arguments that are not at their default."""
     texts = {name: canonical(value) for name, value in values.items()}
     # Most arguments read the same in both forms, and are written out once.
@@ -72,8 +74,9 @@ def identify(given: Json, values: Fields) -> Identity:
     )
     paths = _paths(values)
     if not paths and all(type(value) in SCALARS for value in values.values()):
-        return Identity(short, None, values)  # A second digest could add nothing.
-    return Identity(short, FullArguments(paths=paths, digest=digest_of_members(texts)), values)
+        return Identity(short, None, values, earlier)  # A second digest could add nothing.
+    full = FullArguments(paths=paths, digest=digest_of_members(texts))
+    return Identity(short, full, values, earlier)
 
 
 def is_same_call(call: Identity, recorded: Recorded) -> bool:

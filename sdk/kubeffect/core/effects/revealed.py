@@ -1,43 +1,65 @@
-"""A secret stays one when a function in `arguments=` takes it out of its wrapper."""
+"""A secret stays one when a function in `arguments=` takes it out of its wrapper.
 
+It is known again by its spelling, so this does not catch one that the function has encoded.
+"""
+
+import re
 from collections import deque
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from types import MappingProxyType
 from typing import Any
+from urllib.parse import unquote
 
-from kubeffect.core.effects.arguments import SCALARS, SEQUENCES, SETS, members_of
-from kubeffect.core.effects.secrets import Secret, is_secret
+from kubeffect.core.effects.arguments import SCALARS, SEQUENCES, SETS
+from kubeffect.core.effects.declarations import fields_of
+from kubeffect.core.effects.members import attributes_of
+from kubeffect.core.effects.secrets import Secret, is_secret_class, passwords_in, passwords_of_url
 
-_MAX_SEARCHED = 1000
-# A shorter secret may be part of other text by chance.
-_MIN_LENGTH_AS_A_PART = 8
+# The argument may be a service, which leads to all of the program's memory.
+_MAX_OBJECTS = 1000
+_MAX_UNDECLARED_DEPTH = 2
+# A shorter secret may be part of another word by chance.
+_MIN_LENGTH_IN_A_WORD = 8
 
 
 def conceal(data: Any, argument: object) -> Any:
-    """`data`, with each text wrapped that gives away a secret of `argument`."""
-    secrets = _secrets_in(argument)
-    return _conceal(data, secrets) if secrets else data
+    """`data`, with each part wrapped that gives away a secret of `argument`."""
+    return _conceal(data, set(_secrets_in(argument)) - {""})
 
 
-def _secrets_in(argument: object) -> set[str]:
-    found: set[str] = set()
-    waiting: deque[Any] = deque([argument])
-    room = _MAX_SEARCHED
+def _secrets_in(argument: object) -> Iterator[str]:
+    waiting: deque[tuple[Any, int, bool]] = deque([(argument, 0, False)])
+    room = _MAX_OBJECTS
     while waiting:
-        if type(value := waiting.popleft()) in SCALARS:
-            continue
-        if is_secret(value):
-            inner = value.get_secret_value()
-            if isinstance(inner, bytes):
-                found |= {inner.hex(), inner.decode(errors="replace")}
-            elif isinstance(inner, str):
-                found.add(inner)
-            continue
-        if not isinstance(value, SEQUENCES + SETS):
-            own = getattr(value, "__dict__", {}) if value is argument else {}
-            value = (members_of(value) or own).values()
-        waiting += (more := list(islice(value, room)))
+        value, depth, is_wrapped = waiting.popleft()
+        kind: Any = type(value)  # Not `isinstance`, which would load a lazy object.
+        if is_wrapped:
+            yield from _spellings(value)
+        for password in passwords_of_url(value):
+            yield from (password, unquote(password))
+        parts: Iterable[object]
+        if is_secret_class(kind):
+            parts, is_wrapped = [value.get_secret_value()], True
+        elif issubclass(kind, dict | MappingProxyType):
+            parts = value.values()
+        elif issubclass(kind, (deque, *SEQUENCES, *SETS)):
+            parts = value
+        else:
+            depth += not fields_of(kind)
+            parts = attributes_of(value).values() if depth <= _MAX_UNDECLARED_DEPTH else ()
+        objects = (part for part in parts if is_wrapped or type(part) not in SCALARS)
+        waiting += (more := [(part, depth, is_wrapped) for part in islice(objects, room)])
         room -= len(more)
-    return found - {""}
+
+
+def _spellings(secret: object) -> tuple[str, ...]:
+    """Plain data holds bytes as hex."""
+    if isinstance(secret, str):
+        return secret, secret.encode(errors="surrogatepass").hex()
+    if isinstance(secret, bytes):
+        return secret.decode(errors="replace"), secret.hex()
+    return (str(secret),) if type(secret) is int else ()
 
 
 def _conceal(data: Any, secrets: set[str]) -> Any:
@@ -47,10 +69,17 @@ def _conceal(data: Any, secrets: set[str]) -> Any:
         return {name: _conceal(member, secrets) for name, member in data.items()}
     if isinstance(data, list):
         return [_conceal(item, secrets) for item in data]
-    return Secret(data) if isinstance(data, str) and _gives_away(data, secrets) else data
+    can_be_one = isinstance(data, str) or (type(data) is int and data.bit_length() <= 128)
+    return Secret(data) if can_be_one and _gives_away(str(data), secrets) else data
 
 
 def _gives_away(text: str, secrets: set[str]) -> bool:
-    return text in secrets or any(
-        secret in text for secret in secrets if len(secret) >= _MIN_LENGTH_AS_A_PART
+    return bool(passwords_in(text)) or any(
+        len(secret) >= _MIN_LENGTH_IN_A_WORD or _is_word_of(text, secret)
+        for secret in secrets
+        if secret in text
     )
+
+
+def _is_word_of(text: str, word: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))

@@ -1,7 +1,12 @@
 """Values that must reach no record, message or key."""
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+_MASK = re.compile(r"\*\*\*|redacted", re.IGNORECASE)
+_PASSWORD = re.compile(r"://[^/?#@:]*:([^/?#]+)@|[?&]password=([^&#]+)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -14,6 +19,26 @@ class Secret:
         return self.value
 
 
-def is_secret(value: object) -> bool:
+@lru_cache(maxsize=1024)  # A model's class is slow to say what it lacks.
+def is_secret_class(kind: type) -> bool:
     """By the method that pydantic's secrets have, and that other libraries have copied."""
-    return hasattr(value.__class__, "get_secret_value")
+    return hasattr(kind, "get_secret_value")
+
+
+def is_secret(value: Any) -> bool:
+    return is_secret_class(value.__class__)  # A lazy proxy shows its target's class there.
+
+
+def is_secret_text(text: str, value: object) -> bool:
+    """Whether the text of a value holds a password, or something that its `repr` masks."""
+    return bool(passwords_in(text) or (_MASK.search(repr(value)) and not _MASK.search(text)))
+
+
+def passwords_in(text: str) -> list[str]:
+    """Those of each URL in it."""
+    return ["".join(groups) for groups in _PASSWORD.findall(text)]
+
+
+def passwords_of_url(value: object) -> list[str]:
+    is_url = hasattr(type(value), "scheme") and hasattr(type(value), "path")
+    return passwords_in(str(value)) if is_url else []

@@ -6,7 +6,6 @@ A class is known by the protocols that it follows, so no library is imported. Ne
 What stands in is digested, so it is a stored format. docs/reference/protocol.md specifies it.
 """
 
-import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
@@ -19,14 +18,13 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 
 from kubeffect.core.effects.declarations import is_standard
-from kubeffect.core.effects.secrets import Secret
+from kubeffect.core.effects.secrets import Secret, is_secret_text
 
 MAX_ITEMS = 1_000_000
 """In an array or a range, which may be far longer than the memory that it takes."""
 
 _MAX_ARRAY_BYTES = 64 * MAX_ITEMS
 _MAX_STATE = 256
-_MASK = re.compile(r"\*\*\*|redacted", re.IGNORECASE)
 
 
 class TooLong(ValueError):
@@ -65,7 +63,12 @@ def stand_in(value: Any) -> StandIn | None:
         return _collection(value)
     if all(_defines(kind, name) for name in ("to_dict", "__getitem__", "__eq__")):
         return _resource(value)
-    return _through_pydantic(value, adapter) if (adapter := _adapter(kind)) else _text(value)
+    if adapter := _adapter(kind):
+        return _through_pydantic(value, adapter)
+    # Only such a class is asked for a new instance. Any other may open a connection.
+    if _defines(kind, "__eq__") and _defines(kind, "__str__") and _is_small_and_inert(value):
+        return through_text(value)
+    return None
 
 
 def is_lazy_text(value: Any) -> bool:
@@ -186,13 +189,9 @@ def _through_pydantic(value: Any, adapter: TypeAdapter[Any]) -> StandIn | None:
     return _if_restored(value, data, adapter.validate_json(adapter.dump_json(value)))
 
 
-def _text(value: Any) -> StandIn | None:
-    """An id that its class reads back from its text."""
-    kind = type(value)
-    # Only such a class is asked for a new instance. Any other may open a connection.
-    if _defines(kind, "__eq__") and _defines(kind, "__str__") and _is_small_and_inert(value):
-        return _if_restored(value, text := str(value), kind(text))
-    return None
+def through_text(value: Any) -> StandIn | None:
+    """An id or a URL that its class reads back whole from its text."""
+    return _if_restored(value, text := str(value), type(value)(text))
 
 
 def _is_small_and_inert(value: object) -> bool:
@@ -219,13 +218,7 @@ def _if_restored(value: object, data: object, copy: object) -> StandIn | None:
         return None
     if not (copy == value if is_standard(kind) else _state(copy) == _state(value)):
         return None
-    is_masked = isinstance(data, str) and _MASK.search(repr(value)) and not _MASK.search(data)
-    if is_masked or _has_password(value):
+    if isinstance(data, str) and is_secret_text(data, value):
         data = Secret(data)
     is_path = is_standard(kind) and hasattr(kind, "__fspath__")
     return StandIn(data, "Path" if is_path else kind.__name__)
-
-
-def _has_password(url: Any) -> bool:
-    hosts = url.hosts() if callable(getattr(url, "hosts", None)) and hasattr(url, "scheme") else ()
-    return bool(getattr(url, "password", None) or any(host["password"] for host in hosts))
