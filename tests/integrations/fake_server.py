@@ -61,6 +61,11 @@ def reset_after_body(handler):
     reset_before_body(handler)
 
 
+def cut_short(handler):
+    """A success, of which only the beginning arrives."""
+    answer(**{"Content-Length": 9999})(handler)
+
+
 def reset_and_stop_listening(handler):
     handler.server.stop_listening()
     reset_after_body(handler)

@@ -14,8 +14,6 @@ import kubeffect
 from kubeffect import NotExecuted
 from kubeffect.integrations import unwrapped
 from kubeffect.integrations.httpx import AsyncTransport, Transport
-from kubeffect.integrations.smtplib import SMTP
-from kubeffect.testing import MemoryLedger
 from tests.integrations import fake_server
 from tests.integrations.clients import TLS, aws, session, with_httpx
 from tests.integrations.fake_server import SECRET, answer, declined
@@ -31,7 +29,7 @@ def last_message(call):
     return call.status["history"][-1]["message"]
 
 
-@pytest.mark.parametrize("status", [200, 402, 409])
+@pytest.mark.parametrize("status", [200, 201, 402])
 def test_a_test_of_the_reply_fails_the_attempt(call, send, server, status):
     server.replies += [answer(status, {"error": "refused"})]
     error = call.fails(lambda: send(server.url, rejected=is_refused))
@@ -39,12 +37,25 @@ def test_a_test_of_the_reply_fails_the_attempt(call, send, server, status):
     assert call(lambda: send(server.url, rejected=is_refused).json()["id"]) == "re_1"
 
 
-@pytest.mark.parametrize(
-    "reply", [answer(400, {"error": "other"}), answer(400), answer(500, {"error": "refused"})]
-)
-def test_a_test_that_says_no_or_raises_or_meets_a_5xx_leaves_a_doubt(call, send, server, reply):
+@pytest.mark.parametrize("reply", [answer(400, {"error": "other"}), answer(400)])
+def test_a_test_that_says_no_or_raises_leaves_a_doubt(call, send, server, reply):
     server.replies.append(reply)
     call.doubts(lambda: send(server.url, rejected=is_refused).raise_for_status())
+
+
+@pytest.mark.parametrize("status", [202, 207, 408, 409, 500])
+def test_a_test_is_not_asked_about_a_status_that_may_go_with_an_act(call, server, status):
+    server.replies.append(answer(status, {"error": "refused"}))
+    call.doubts(lambda: with_httpx(server.url, rejected=is_refused).json()["id"], KeyError)
+
+
+def test_a_refusal_that_looks_like_a_success_is_a_doubt_after_another_send(call, send, server):
+    def executor():
+        send(server.url, method="GET")
+        send(server.url, rejected=is_refused).raise_for_status()
+
+    server.replies += [answer(), answer(200, {"error": "refused"})]
+    assert call.doubts(executor).response.json() == {"error": "refused"}
 
 
 def test_a_test_that_would_have_to_be_awaited_is_refused():
@@ -62,10 +73,34 @@ def test_botocore_takes_a_test_and_leaves_a_stream_unread(call, server):
     assert b"re_1" in call(lambda: client.invoke(FunctionName="bill"))["Payload"].read()
 
 
+def test_after_another_send_a_status_is_returned_and_not_resent(call, send, server):
+    def executor():
+        send(server.url)
+        assert send(server.url, rejected=[429]).status_code == 429
+        aws(server.url, rejected=[429]).invoke(FunctionName="bill")
+
+    server.replies += [answer(), answer(429), answer(429)]
+    call.doubts(executor, ClientError)
+    assert len(server.seen) == 3
+
+
+@pytest.mark.parametrize("state", ["FAILED", "AMBIGUOUS"])
+def test_botocore_raises_a_refusal_that_looks_like_a_success(call, server, state):
+    def executor():
+        if state == "AMBIGUOUS":
+            client.list_functions()
+        client.publish_version(FunctionName="bill")
+
+    server.replies += [answer()] * (state == "AMBIGUOUS") + [answer(200, {"message": "refused"})]
+    client = aws(server.url, rejected=lambda reply: b"refused" in reply.content)
+    call.ends(state, executor, ClientError)
+    assert [seen.method for seen in server.seen].count("POST") == 1
+
+
 @pytest.fixture
 def charge(server):
-    def charge(key=f"sk_{SECRET}"):
-        http = stripe.RequestsClient(session=session(rejected=[402]))
+    def charge(key=f"sk_{SECRET}", rejected=(402,)):
+        http = stripe.RequestsClient(session=session(rejected=rejected))
         http._sleep_time_seconds = lambda *_: 0
         client = stripe.StripeClient(
             key, base_addresses={"api": server.url}, http_client=http, max_network_retries=2
@@ -98,6 +133,18 @@ def test_a_decline_is_permanent_unless_it_follows_a_lost_reply(call, charge, ser
     with pytest.raises(kubeffect.AmbiguousEffect if loses_a_reply else kubeffect.PolicyDenied):
         call(executor)
     assert len(server.seen) == 1 + loses_a_reply
+
+
+def test_a_decline_that_rejected_does_not_name_is_a_doubt_and_says_why(call, charge, server):
+    def executor():
+        try:
+            charge(rejected=())
+        except stripe.CardError as error:
+            raise NotExecuted("declined") from error
+
+    server.replies.append(declined("generic_decline"))
+    [note] = call.ends("AMBIGUOUS", executor, NotExecuted).__notes__
+    assert "rejected=" in note
 
 
 def test_a_decline_after_a_lost_reply_is_a_doubt_with_its_status(call, charge, server):
@@ -248,6 +295,34 @@ def test_a_body_or_a_parameter_that_cannot_be_sent_fails(call, server):
     assert server.seen == []
 
 
+def test_a_client_that_is_made_with_a_bad_header_fails(call, caplog):
+    headers = {"Token": f"{SECRET}\u2603"}
+    transport = Transport(verify=TLS)
+    fails_in_secret(call, caplog, lambda: httpx.Client(transport=transport, headers=headers))
+
+
+@pytest.mark.parametrize("client", ["httpx", "httpx with a proxy", "requests", "half mounted"])
+def test_a_bad_request_proves_nothing_in_a_client_that_sends_uncounted(call, server, client):
+    def in_httpx(**options):
+        with httpx.Client(verify=TLS, trust_env=False, **options) as client:
+            client.post(server.url)
+            client.post(server.url, json=object())
+
+    def in_requests():
+        made = session()
+        for scheme in ["http://"] + ["https://"] * (client == "requests"):
+            made.mount(scheme, requests.adapters.HTTPAdapter())
+        made.post(server.url)
+
+    executor = {
+        "httpx": in_httpx,
+        "httpx with a proxy": lambda: in_httpx(transport=Transport(verify=TLS), proxy=server.url),
+    }.get(client, in_requests)
+    server.replies.append(answer(303, Location="shop://paid"))
+    call.doubts(executor, (TypeError, requests.exceptions.InvalidSchema))
+    assert len(server.seen) == 1
+
+
 @pytest.mark.parametrize("has_sent", [False, True], ids=["no word", "after a send"])
 def test_a_bad_header_is_a_doubt_unless_it_is_the_whole_attempt(call, send, server, has_sent):
     def executor():
@@ -276,23 +351,3 @@ def test_a_doubt_keeps_the_status_and_not_the_text(call, send, server):
         server.replies.append(answer(502, {"error": SECRET}))
         call.doubts(executor, Exception)
         assert last_message(call) == f"{message} (status 502)"
-
-
-def test_a_duplicate_that_is_only_observed_is_sent_as_usual(send, server, mail):
-    def executor():
-        paths.reverse()  # So the duplicate makes its writes in the other order.
-        for path in paths:
-            send(server.url + path, idempotency_header="Key", rejected=[402])
-        with SMTP(*mail.address, local_hostname="localhost") as smtp:
-            smtp.sendmail("shop@example.com", ["customer@example.com"], "")
-
-    ledger, paths = MemoryLedger(), ["/customers", "/charges"]
-    ledger.policy(actions=["*"], mode="Observe")
-    server.replies += [answer()] * 4 + [answer(402)]
-    for _ in range(2):
-        ledger.call("shop.charge", executor, key="7", integrated_only=True)
-    with pytest.raises(NotExecuted):
-        ledger.call("shop.charge", executor, key="7", integrated_only=True)
-    keys = [seen.headers["Key"] for seen in server.seen]
-    assert (keys[:2], len(set(keys)), len(mail.accepted)) == (keys[3:1:-1], 2, 2)
-    assert ledger.get("7").state == "COMMITTED"

@@ -108,6 +108,21 @@ def test_a_refusal_after_an_accepted_message_is_a_doubt(call, mail, by_hand):
     assert len(mail.accepted) == 1
 
 
+def test_a_message_that_is_ended_by_hand_after_pipelined_commands_counts(call, mail):
+    def executor():
+        with connect(mail.address) as smtp:
+            smtp.ehlo()
+            smtp.send(f"MAIL FROM:<{KNOWN}>\r\nRCPT TO:<{KNOWN}>\r\n")
+            with suppress(smtplib.SMTPDataError):
+                smtp.data("Paid.")  # It takes the reply to MAIL for its own.
+            smtp.getreply(), smtp.getreply()
+            smtp.send(b"Paid.\r\n.\r\n"), smtp.getreply()
+            smtp.send_message(message(UNKNOWN))
+
+    call.doubts(executor, smtplib.SMTPRecipientsRefused)
+    assert len(mail.accepted) == 1
+
+
 @pytest.mark.parametrize("reply", [None, "451 No"])
 def test_a_failed_quit_does_not_undo_a_success(call, mail, reply):
     def quitting():

@@ -11,7 +11,6 @@ import pytest
 import requests
 
 import kubeffect
-from kubeffect.integrations import _bodies
 from kubeffect.integrations.httpx import AsyncTransport, Transport
 from kubeffect.testing import MemoryLedger
 from tests.integrations import fake_server
@@ -132,7 +131,9 @@ def test_writes_that_run_at_once_have_a_key_each(attempt, server):
     assert (len(set(first.values())), keys(b"c", b"b", b"a")) == (4, first)
 
 
-@pytest.mark.parametrize("reply", [fake_server.reset_after_body, answer(503), answer(429)])
+@pytest.mark.parametrize(
+    "reply", [fake_server.reset_after_body, fake_server.cut_short, answer(503), answer(429)]
+)
 def test_a_resend_with_a_new_timestamp_keeps_its_key(attempt, post, server, reply):
     server.replies += [reply, answer(429), answer()]
     keys = attempt(*[lambda: post("/charges", secrets.token_bytes())] * 4)
@@ -154,6 +155,13 @@ def test_a_redirected_write_keeps_its_key(attempt, post, server):
     assert attempt(lambda: post("/charges", b"a")) == [attempt.key] * 3
 
 
+def test_a_resend_keeps_its_key_when_the_reply_was_lost_after_a_redirect(attempt, post, server):
+    moved = answer(307, Location="/charges/")
+    server.replies += [moved, fake_server.reset_after_body, moved, answer(), moved]
+    keys = attempt(*[lambda: post("/charges", secrets.token_bytes())] * 3)
+    assert [key == attempt.key for key in keys] == [True] * 4 + [False] * 2
+
+
 def test_an_upload_is_known_by_its_content_and_not_its_boundary(attempt, post, server):
     def upload(content):
         return lambda: post("/files", files={"file": ("a.txt", io.BytesIO(content))})
@@ -163,28 +171,37 @@ def test_an_upload_is_known_by_its_content_and_not_its_boundary(attempt, post, s
     assert b"two" in server.seen[1].body != server.seen[3].body
 
 
-def test_a_stream_is_known_by_its_beginning_and_arrives_whole(attempt, post, server, monkeypatch):
-    monkeypatch.setattr(_bodies, "STREAM_PREFIX_BYTES", 4)
-    monkeypatch.setattr(_bodies, "_READ_AHEAD", 5)
-    streams = [[b"abc", b"def", b"ghi"], [b"xbc", b"def"], [b"a", b"bcdefgh", b"i"]]
-    a, b, a_again = attempt(*(lambda each=each: post("/files", iter(each)) for each in streams))
-    assert a == a_again != b
+def test_a_stream_is_known_by_its_place_and_arrives_whole(attempt, post, server):
+    streams = [[b"abc", b"def"], [b"ghi"], [b"jkl"]]
+    writes = [lambda each=each: post("/files", iter(each)) for each in streams]
+    keys = attempt(*writes)
+    assert (len(set(keys)), attempt(*writes)) == (3, keys)
     assert [seen.body for seen in server.seen] == [b"".join(each) for each in streams]
 
 
-@pytest.mark.parametrize("library", ["httpx", "requests"])
+@pytest.fixture(params=["httpx", "requests"])
+def upload(request):
+    if request.param == "requests":
+        return lambda url, body: session(**OPTIONS).post(url, data=body)
+    client = httpx.Client(transport=Transport(verify=TLS, **OPTIONS))
+    return lambda url, body: client.post(url, content=body)
+
+
+def test_a_file_is_known_by_all_of_its_content(attempt, upload, server):
+    files = [b"0" * 2**17 + end for end in (b"a", b"b", b"a")]
+    a, b, a_again = attempt(*(lambda f=f: upload(server.url, io.BytesIO(f)) for f in files))
+    assert a == a_again != b
+    assert [seen.body for seen in server.seen] == files
+
+
 @pytest.mark.parametrize("make", [io.BytesIO, lambda data: iter([data])], ids=["file", "iterator"])
 def test_a_stream_is_still_whole_after_failures_to_connect(
-    attempt, server, refusing_url, library, make
+    attempt, upload, server, refusing_url, make
 ):
-    def post(url):
-        if library == "requests":
-            return lambda: session(**OPTIONS).post(url, data=body)
-        client = httpx.Client(transport=Transport(verify=TLS, **OPTIONS))
-        return lambda: client.post(url, content=body)
-
     body = make(b"amount=5")
-    assert attempt(*map(post, [refusing_url, refusing_url, server.url])) == [attempt.key]
+    refused, accepted = lambda: upload(refusing_url, body), lambda: upload(server.url, body)
+    assert attempt(refused) == []
+    assert attempt(refused, refused, accepted) == [attempt.key]
     assert server.seen[0].body == b"amount=5"
 
 

@@ -14,6 +14,11 @@ from kubeffect.engine import threads
 from kubeffect.engine.permit import Permit
 from kubeffect.errors import AmbiguousEffect, InvalidCall, NotExecuted, may_have_run
 
+_REPLY_IS_NO_PROOF = (
+    "The attempt is a doubt all the same, because an integrated client sent something that may "
+    "have acted. If its only reply proves that nothing was done, name that reply in rejected=."
+)
+
 
 class Attempt:
     """The running attempt. Get it from `kubeffect.current()`."""
@@ -68,12 +73,15 @@ class Frame:
         self.attempt = Attempt(held)
         self.sends = Sends()
         self.writes = Writes(held, idempotency)
+        # Under `mode: Observe`, whether work that outlives the executor may still send.
+        self.allows_late_sends = False
 
     def conclude(self, error: Exception | None = None) -> None:
         """As the executor returns or raises. A client may raise a refusal in place of either."""
         for conclusion in conclusions:
             conclusion(self, error)
         self.writes.warn_if_key_was_not_sent()
+        self.allows_late_sends = self.held.policy.observes and not isinstance(error, NotExecuted)
 
     def report_of(self, error: BaseException) -> Report:
         """It only gathers the facts: `core` chooses between `FAILED` and `AMBIGUOUS`."""
@@ -93,6 +101,8 @@ class Frame:
             inner_call_may_have_acted=bool(self.sends.inner_calls),
             may_have_sent=self.sends.may_have_acted(),
         )
+        if facts.may_have_sent and self.sends.error_status:
+            error.add_note(_REPLY_IS_NO_PROOF)
         return endings.of_refusal(facts, status)
 
 

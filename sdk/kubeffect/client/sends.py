@@ -62,8 +62,6 @@ class Sends:
         # Of the latest reply, unless that was a success.
         self.error_status: int | None = None
         self.handed_over: Rejections = {}
-        # Streams that were read ahead and have not been sent, by id: each, and all of its chunks.
-        self.unsent: dict[int, tuple[object, object]] = {}
 
     def add(self) -> bool:
         """False once the executor has ended, and its report may be on the way."""

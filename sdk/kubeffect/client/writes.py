@@ -6,12 +6,12 @@ request may be a resend, it is taken for one.
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 
 from kubeffect.api.base import Json
 from kubeffect.core.effects import write_keys
 from kubeffect.core.effects.idempotency import IdempotencyOptions
-from kubeffect.core.effects.write_keys import Write
+from kubeffect.core.effects.write_keys import Endpoint, Write
 from kubeffect.engine.permit import Permit
 
 log = logging.getLogger("kubeffect")
@@ -26,7 +26,7 @@ class Writes:
         self._name = held.subject.name
         self._key = held.attempt.idempotency_key
         self._options = options
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._facts = dict(held.kept_facts)
         self.unbound_facts: Json = {}
         """They must be stored before another write is sent."""
@@ -34,18 +34,30 @@ class Writes:
         self._first: Write | None = None
         self._is_first_turned_away = False
         self._has_own_keys = False
-        # The keys of writes that may have acted, and have had no success, by endpoint.
-        self._unanswered: dict[tuple[str, str], str] = {}
+        # Where each key has gone. A redirect takes it to a second endpoint.
+        self._endpoints: defaultdict[str, set[Endpoint]] = defaultdict(set)
+        # The keys of writes that may have acted, and have had no success.
+        self._unanswered: dict[Endpoint, str] = {}
+        # The keys of writes that were told to go elsewhere, by method and body.
         self._redirected: dict[tuple[str, str], str] = {}
-        self._under_way: dict[tuple[str, str], Counter[str]] = {}
+        self._under_way: defaultdict[Endpoint, Counter[str]] = defaultdict(Counter)
         # Different writes were under way here at once, so only its content identifies one.
-        self._concurrent: set[tuple[str, str]] = set()
+        self._concurrent: set[Endpoint] = set()
+        self._streams: Counter[tuple[str, str]] = Counter()
 
     def leaves_alone(self, given: str | None) -> bool:
         """A key that the application set may be in use, and looks no different from an SDK's."""
         is_own = given not in (None, self._key, self._options.adopted)
         self._has_own_keys |= is_own
         return is_own
+
+    def identify(self, method: str, url: str, body_digest: str | None) -> Write:
+        """A body that can be read only once is known by its place among those to its URL."""
+        with self._lock:
+            if body_digest is None:
+                self._streams[method, url] += 1
+                body_digest = f"stream {self._streams[method, url]}"
+            return Write(method, url, body_digest)
 
     def begin(self, write: Write, *, is_named_first: bool) -> str:
         """`is_named_first`: the application gave it the attempt's key, or the adopted one."""
@@ -55,7 +67,8 @@ class Writes:
             else:
                 key = self._resent(write) or self._new(write)
             self._keys[write] = key
-            under_way = self._under_way.setdefault(write.endpoint, Counter())
+            self._endpoints[key].add(write.endpoint)
+            under_way = self._under_way[write.endpoint]
             under_way[key] += 1
             if len(under_way) > 1:
                 self._concurrent.add(write.endpoint)
@@ -77,13 +90,18 @@ class Writes:
             if status in _REDIRECTS:
                 self._redirected[write.method, write.body_digest] = key
             elif status is not None and (status // 100 == 2 or status == 303):
-                if self._unanswered.get(write.endpoint) == key:
-                    del self._unanswered[write.endpoint]
+                for endpoint in self._endpoints[key]:
+                    if self._unanswered.get(endpoint) == key:
+                        del self._unanswered[endpoint]
             elif status in _TURNED_AWAY or not was_sent:
                 if key == self._key and write.endpoint not in self._unanswered:
                     self._is_first_turned_away = True
             elif not self._is_refusal(status):
-                self._unanswered[write.endpoint] = key
+                self.note_unanswered(key)
+
+    def note_unanswered(self, key: str) -> None:
+        with self._lock:
+            self._unanswered.update(dict.fromkeys(self._endpoints[key], key))
 
     def note_bound(self, facts: Json) -> None:
         with self._lock:

@@ -1,10 +1,11 @@
 """Refusals that are raised after a client has returned: as an SDK or the executor ends."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from traceback import walk_tb
 from types import CodeType
+from typing import Any
 
 from kubeffect.client.attempt import Frame, conclusions, running
 from kubeffect.client.sends import ClientRefusal
@@ -14,24 +15,30 @@ from kubeffect.errors import EffectError, NotExecuted
 from kubeffect.integrations._refusals import NOT_THE_WHOLE_ATTEMPT, advise
 from kubeffect.integrations._sending import Send, handed_over, unwrapped_block
 
-# A client's functions that make a request and send nothing. They run before its transport does.
-request_builders: set[CodeType] = set()
+# A client's methods that may refuse a request before its transport has seen it, so that only a
+# traceback shows them. Each has a test of the method's variables: is this client integrated?
+request_builders: dict[CodeType, Callable[[Mapping[str, Any]], bool]] = {}
 
 
 def _conclude(frame: Frame, error: Exception | None) -> None:
     """Raises what a client could not, since it had returned the reply or never saw a request."""
     if isinstance(error, NotExecuted | EffectError):
         return
-    for refuse in reversed([*handed_over(frame).values()]):
-        refuse(error)
+    for conclude in reversed([*handed_over(frame).values()]):
+        conclude(error)
     if error is not None and frame.integrated_only and not frame.sends.may_have_acted():
         for cause in causes(error):
-            is_from_builder = any(
-                call.f_code in request_builders for call, _ in walk_tb(cause.__traceback__)
-            )
-            if is_from_builder and isinstance(cause, Exception):
+            if isinstance(cause, Exception) and _is_from_builder(cause):
                 with Send() as send:
                     send.raise_if_unsendable(error, cause)
+
+
+def _is_from_builder(error: Exception) -> bool:
+    """A plain client's refusal does not count: nobody saw what that client sent before."""
+    return any(
+        call.f_code in request_builders and request_builders[call.f_code](call.f_locals)
+        for call, _ in walk_tb(error.__traceback__)
+    )
 
 
 conclusions.append(_conclude)

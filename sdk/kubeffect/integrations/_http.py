@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
 from kubeffect.concurrency import reraise_if_from_signal
-from kubeffect.core.effects.write_keys import Write
 from kubeffect.integrations._sending import Send, is_unwrapping
 
 log = logging.getLogger("kubeffect")
@@ -16,6 +15,8 @@ Rejected = Collection[int] | Callable[[Any], object]
 
 # A time-out, a conflict, a redirect and a server's error can each follow an act.
 _MAY_MEAN_REJECTED = (400, 401, 402, 403, 404, 405, 413, 415, 422, 429)
+# Whatever its body says, such a request may be under way or done in part.
+_NEVER_REJECTED = (202, 207, 408, 409)
 READING_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
@@ -48,33 +49,38 @@ class HttpOptions:
         given = headers.get(self._header)
         return send.takes_key(given.decode("latin-1") if isinstance(given, bytes) else given)
 
-    def set_key(self, send: Send, write: Write, headers: MutableMapping[str, Any]) -> None:
+    def set_key(
+        self, send: Send, method: str, url: str, body: str | None, headers: MutableMapping[str, Any]
+    ) -> None:
         assert self._header is not None
-        headers[self._header] = send.key_for(write, is_named_first=self._header in headers)
+        is_named = self._header in headers
+        headers[self._header] = send.key_for(method, url, body, is_named_first=is_named)
 
-    def tests_reply(self, send: Send, status: int) -> bool:
-        """A redirect or a server's error proves nothing, whatever its body says."""
-        return self._test is not None and status // 100 in (2, 4) and send.is_alone
+    def _may_reject(self, send: Send, status: int) -> bool:
+        if self._test is None:
+            return send.is_in_attempt and status in self._rejected
+        return send.is_in_attempt and status // 100 in (2, 4) and status not in _NEVER_REJECTED
 
-    def is_rejection(self, send: Send, reply: Any) -> bool:
-        if self._test is not None and self.tests_reply(send, reply.status_code):
-            try:
-                verdict = self._test(reply)
-                return bool(verdict) and not inspect.isawaitable(verdict)
-            except Exception as error:
-                reraise_if_from_signal(error)
-                message = "rejected= raised %s, so a reply with status %d is not a rejection."
-                log.warning(message, type(error).__name__, reply.status_code)
-        # After another send, the status may answer the repeat of a request that was carried out.
-        return reply.status_code in self._rejected and send.is_alone
+    def names(self, send: Send, reply: Any) -> bool:
+        """Whether `rejected` names this reply. That is proof only if the send is alone.
+
+        After another send, it may answer the repeat of a request that was carried out.
+        """
+        if not self._may_reject(send, reply.status_code):
+            return False
+        try:
+            verdict = self._test is None or self._test(reply)
+            return bool(verdict) and not inspect.isawaitable(verdict)
+        except Exception as error:
+            reraise_if_from_signal(error)
+            message = "rejected= raised %s, so a reply with status %d is not a rejection."
+            log.warning(message, type(error).__name__, reply.status_code)
+            return False
 
     def needs_body(self, send: Send, method: str, status: int, *, loses_body: bool) -> bool:
         """Whether `judge` may look at this reply's body, or raise an error that holds it."""
-        return (
-            self.tests_reply(send, status)
-            or (status in self._rejected and send.is_in_attempt)
-            or _drops_write(send, method, status, loses_body=loses_body)
-        )
+        drops_write = _drops_write(send, method, status, loses_body=loses_body)
+        return drops_write or self._may_reject(send, status)
 
     def judge(
         self,
@@ -90,19 +96,22 @@ class HttpOptions:
         status, request = reply.status_code, (method, url.partition("?")[0])
         send.answered(request, status)
         if _drops_write(send, method, status, loses_body=loses_body):
-            raise error_for(
+            why = (
                 f"The provider answered a {method} with status {status}. The request would not "
                 "follow that redirect as it was sent, and nobody knows whether it was carried out. "
                 "Use the URL in the reply's Location header."
             )
-        if not self.is_rejection(send, reply):
+            send.raise_unless_observing(error_for(why))
+        if not self.names(send, reply):
             return
         error = error_for(why := was_rejected(status))
-        refuse = send.hand_over(request, error, why)
-        # An auth flow must see a 401 to renew its token, and an SDK makes its own errors.
-        if status != 401 and not is_unwrapping():
-            refuse()
-        reply.raise_for_status = refuse
+        if send.is_alone:
+            reply.raise_for_status = send.hand_over(request, error, why)
+            # An auth flow must see a 401 to renew its token, and an SDK makes its own errors.
+            if status != 401 and not is_unwrapping():
+                reply.raise_for_status()
+        elif status < 300 and not is_unwrapping():
+            send.raise_unless_observing(error)
 
 
 def _drops_write(send: Send, method: str, status: int, *, loses_body: bool) -> bool:

@@ -1,9 +1,11 @@
 """One request or transaction, as every integration enters it in its attempt's count."""
 
+import logging
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 from kubeffect.client.attempt import Frame, claim_lost, running
 from kubeffect.client.sends import Rejections, unattributed
@@ -12,6 +14,8 @@ from kubeffect.core.effects.write_keys import Write
 from kubeffect.engine import threads
 from kubeffect.errors import AmbiguousEffect, NotExecuted
 from kubeffect.integrations._refusals import advise, as_refusal, unsendable
+
+log = logging.getLogger("kubeffect")
 
 _CLAIM_LOST = "Nothing was done, because the attempt had lost its lease."
 
@@ -40,10 +44,12 @@ class Send:
         self.is_unsendable = False
         self._claim_lost: Exception | None = None
         self._keyed: tuple[Write, str] | None = None
-        self._read_ahead: tuple[object, object] | None = None
         self._status: int | None = None
 
     def __enter__(self) -> Self:
+        if self._frame and self._frame.allows_late_sends:
+            _warn_of_enforce(self._frame, claim_lost(self._frame.held).args[0])
+            self._frame = None
         if self._frame is None:
             unattributed.get().begin(self)
             return self
@@ -58,8 +64,6 @@ class Send:
         if self._frame is None:
             unattributed.get().end(self, did_nothing=self._did_nothing)
             return
-        if self._read_ahead and not self.has_begun:
-            self._frame.sends.unsent[id(self._read_ahead[0])] = self._read_ahead
         if self._keyed:
             self._frame.writes.end(*self._keyed, self._status, was_sent=self.has_begun)
         if self._claim_lost is not None and error is self._claim_lost and self._did_nothing:
@@ -82,7 +86,9 @@ class Send:
         return not self._frame.sends.may_have_acted(beside=0 if self._did_nothing else 1)
 
     def require_claim(self) -> None:
-        if self._frame and (self._frame.sends.is_closed or not self._frame.held.may_send()):
+        if self._frame is None or self._frame.held.policy.observes:
+            return
+        if self._frame.sends.is_closed or not self._frame.held.may_send():
             self._claim_lost = claim_lost(self._frame.held)
             raise self._claim_lost
 
@@ -120,22 +126,36 @@ class Send:
             if status != 401:  # A second one stands too, though a token was fetched in between.
                 handed_over(self._frame).pop(request, None)
 
-    def hand_over(self, request: object, rejection: Exception, why: str) -> Callable[[], None]:
+    def raise_unless_observing(self, error: Exception) -> None:
+        """For a reply that the caller would take for a success, in an attempt that may have acted.
+
+        Under `mode: Observe` nothing would stop the retry that the error brings.
+        """
+        if self._frame is None or not self._frame.held.policy.observes:
+            raise error
+        _warn_of_enforce(self._frame, str(error))
+
+    def hand_over(self, request: object, rejection: Exception, why: str) -> Callable[[], NoReturn]:
         """The caller gets this rejection as a reply. It stands until that request gets another.
 
         Gives the function that raises it.
         """
         standing = handed_over(self._frame) if self._frame else {}
 
-        def refuse(error: Exception | None = None) -> None:
+        def raise_now() -> NoReturn:
+            standing.pop(request, None)
+            self.raise_if_alone(rejection, why)
+            raise rejection
+
+        def conclude(error: Exception | None) -> None:
             standing.pop(request, None)
             self.raise_if_alone(error or rejection, why, rejection)
             if error is None:
-                raise rejection
+                self.raise_unless_observing(rejection)
 
         self.did_nothing()
-        standing[request] = refuse
-        return refuse
+        standing[request] = conclude
+        return raise_now
 
     def _speaks_for_attempt(self, error: Exception) -> bool:
         """A caller gets `NotExecuted` only if it is true of the whole attempt."""
@@ -149,22 +169,23 @@ class Send:
         """Whether a write with that idempotency key, or with none, gets one from the attempt."""
         return self._frame is not None and not self._frame.writes.leaves_alone(given)
 
-    def key_for(self, write: Write, *, is_named_first: bool) -> str:
-        """Call `bind_writes` before sending it."""
+    def key_for(self, method: str, url: str, body: str | None, *, is_named_first: bool) -> str:
+        """`body` is a digest, if it has one. Call `bind_writes` before sending it."""
         assert self._frame is not None
+        write = self._frame.writes.identify(method, url, body)
         key = self._frame.writes.begin(write, is_named_first=is_named_first)
         self._keyed = write, key
         return key
 
-    def keep_until_sent(self, source: object, chunks: object) -> None:
-        if self._frame and (
-            isinstance(source, Iterator | AsyncIterator) or hasattr(source, "read")
-        ):
-            self._read_ahead = source, chunks
-
-    def unsent(self, source: object) -> Any:
-        """All the chunks of a stream that an earlier send read ahead, and did not begin to send."""
-        return self._frame.sends.unsent.pop(id(source), (None, None))[1] if self._frame else None
+    @contextmanager
+    def reading_reply(self) -> Iterator[None]:
+        """A body is read after the send has ended. If it breaks off, the caller may resend."""
+        try:
+            yield
+        except BaseException as error:
+            if self._frame and self._keyed and not isinstance(error, GeneratorExit):
+                self._frame.writes.note_unanswered(self._keyed[1])
+            raise
 
     def bind_writes(self) -> None:
         if self._frame and self._frame.writes.unbound_facts:
@@ -199,6 +220,10 @@ class Send:
             # Noted before the count is read, so that a send which begins now sees one or the other.
             self._frame.sends.sole_fact = fact
             self._frame.attempt.bind(**{fact: identity if self.is_alone else NOT_ALONE})
+
+
+def _warn_of_enforce(frame: Frame, why: str) -> None:
+    log.warning("Effect %s goes on, but Enforce would raise: %s", frame.held.subject.name, why)
 
 
 def is_unwrapping() -> bool:

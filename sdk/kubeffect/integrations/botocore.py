@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from botocore.client import BaseClient
-from botocore.endpoint import Endpoint
-from botocore.exceptions import ConnectTimeoutError, EndpointConnectionError, HTTPClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    ConnectTimeoutError,
+    EndpointConnectionError,
+    HTTPClientError,
+)
 from botocore.httpsession import URLLib3Session
 
 from kubeffect.concurrency import setting
 from kubeffect.errors import AmbiguousEffect
 from kubeffect.integrations import _urllib3
-from kubeffect.integrations._concluding import request_builders
 from kubeffect.integrations._http import (
     READING_METHODS,
     HttpOptions,
@@ -29,12 +32,6 @@ __all__ = ["integrate"]
 
 Client = TypeVar("Client")
 
-# They check the parameters, and sign the request.
-request_builders.update(
-    vars(kind)[name].__code__
-    for kind, name in ((BaseClient, "_convert_to_request_dict"), (Endpoint, "create_request"))
-)
-
 # S3 sends a client to its bucket's region with these, and botocore follows as if it were a retry.
 _ELSEWHERE = (301, 307)
 
@@ -43,6 +40,8 @@ _ELSEWHERE = (301, 307)
 class _Operation:
     """One call of a client's method, over all of botocore's tries."""
 
+    name: str = ""
+    has_reached_session: bool = False
     may_resend: bool = True
     proof: tuple[Send, str] | None = None
     """The latest send, if it did nothing, and how that is known."""
@@ -78,14 +77,17 @@ def integrate(client: Client, *, rejected: Rejected = ()) -> Client:
     return client
 
 
-def _call(make_api_call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with setting(_operation, _Operation()) as operation:
+def _call(make_api_call: Callable[..., Any], operation_name: str, api_params: Any) -> Any:
+    with setting(_operation, _Operation(operation_name)) as operation:
         try:
-            return make_api_call(*args, **kwargs)
+            return make_api_call(operation_name, api_params)
         except Exception as error:
             if operation.proof is not None:
                 send, why = operation.proof
                 send.raise_if_alone(error, why)
+            elif isinstance(error, BotoCoreError) and not operation.has_reached_session:
+                with Send() as send:  # As for a bad parameter, or no credentials.
+                    send.raise_if_unsendable(error)
             raise
 
 
@@ -101,7 +103,7 @@ def _send(transmit: Callable[[Any], Any], options: HttpOptions, request: Any) ->
             "A needs-retry handler asked to send a write again, but it may have been carried out. "
             "Take that handler off this client."
         )
-    operation.may_resend, operation.proof = False, None
+    operation.has_reached_session, operation.may_resend, operation.proof = True, False, None
     with Send() as send:
         send.retract_fact()
         operation.may_resend = request.method in READING_METHODS
@@ -121,12 +123,19 @@ def _send(transmit: Callable[[Any], Any], options: HttpOptions, request: Any) ->
                 send.did_nothing()
                 operation.may_resend, operation.proof = False, (send, unsendable(error))
             raise
-        send.answered(None, response.status_code)
+        send.answered(None, status := response.status_code)
+        operation.may_resend |= status in _ELSEWHERE
         # A test of the reply would use up a stream that the caller has yet to read.
-        is_stream = request.stream_output and response.status_code < 300
-        if not is_stream and options.is_rejection(send, response):
+        if (request.stream_output and status < 300) or not options.names(send, response):
+            return response
+        why, is_success = was_rejected(status), status < 300
+        if send.is_alone:
             send.did_nothing()
-            operation.may_resend, operation.proof = True, (send, was_rejected(response.status_code))
-        elif response.status_code in _ELSEWHERE:
-            operation.may_resend = True
+            operation.may_resend, operation.proof = not is_success, (send, why)
+        if is_success:  # botocore would return it.
+            reply: Any = {"Error": {"Message": why}, "ResponseMetadata": {"HTTPStatusCode": status}}
+            rejection = ClientError(reply, operation.name)
+            if operation.proof:
+                raise rejection
+            send.raise_unless_observing(rejection)
         return response

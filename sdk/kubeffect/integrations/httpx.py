@@ -1,6 +1,6 @@
 """Transports for httpx that raise `NotExecuted` when nothing was sent in the whole attempt."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import h11
 import httpx
 
-from kubeffect.integrations._bodies import aread_ahead, identify, read_ahead
+from kubeffect.integrations._bodies import body_digest
 from kubeffect.integrations._concluding import request_builders
 from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
 from kubeffect.integrations._refusals import unsendable
@@ -16,28 +16,27 @@ from kubeffect.integrations._sending import Send
 
 __all__ = ["AsyncTransport", "Transport"]
 
-request_builders.update(
-    function.__code__
-    for function in (
-        httpx.Client.build_request,
-        httpx.Request.__init__,
-        httpx.URL.__init__,
-        httpx.Headers.__init__,
-        httpx.Headers.__setitem__,
-    )
-)
 
+class _Reply(httpx.SyncByteStream, httpx.AsyncByteStream):
+    """The body of a reply, which tells its send if it breaks off."""
 
-class _Stream(httpx.SyncByteStream, httpx.AsyncByteStream):
-    def __init__(self, chunks: Any) -> None:
-        self._chunks = chunks
+    def __init__(self, send: Send, stream: Any) -> None:
+        self._send, self._stream = send, stream
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._chunks
+        with self._send.reading_reply():
+            yield from self._stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._chunks:
-            yield chunk
+        with self._send.reading_reply():
+            async for chunk in self._stream:
+                yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class _TransportBase:
@@ -56,26 +55,19 @@ class _TransportBase:
         if not send.is_in_attempt:
             return request
         _require_sendable(send, request)
-        return httpx.Request(
+        copy = httpx.Request(
             request.method,
             request.url,
             headers=request.headers.copy(),
             stream=request.stream,
             extensions={**request.extensions, "trace": trace},
         )
-
-    def _set_key(self, send: Send, request: httpx.Request, head: bytes, whole: Any) -> None:
-        is_stream = not isinstance(request.stream, httpx.ByteStream)
-        if whole is not None:
-            request.stream = _Stream(whole)
-        write = identify(
-            request.method, str(request.url), request.headers, head, is_stream=is_stream
-        )
-        self._options.set_key(send, write, request.headers)
+        if self._options.needs_key(send, copy.method, copy.headers):
+            self._options.set_key(send, copy.method, str(copy.url), _digest(copy), copy.headers)
+        return copy
 
     def _needs_body(self, send: Send, request: httpx.Request, response: httpx.Response) -> bool:
-        response.request = request
-        status = response.status_code
+        response.request, status = request, response.status_code
         return self._options.needs_body(send, request.method, status, loses_body=False)
 
     def _judge(self, send: Send, request: httpx.Request, response: httpx.Response) -> None:
@@ -99,11 +91,9 @@ class Transport(_TransportBase, httpx.HTTPTransport):
                 _check_claim(send, event, details)
 
             copy = self._copy(send, request, trace)
-            if self._options.needs_key(send, copy.method, copy.headers):
-                assert isinstance(copy.stream, httpx.SyncByteStream)
-                self._set_key(send, copy, *read_ahead(send, _source(copy), copy.stream))
-                send.bind_writes()
+            send.bind_writes()
             response = super().handle_request(copy)
+            response.stream = _Reply(send, response.stream)
             if self._needs_body(send, request, response):
                 try:
                     response.read()
@@ -127,11 +117,9 @@ class AsyncTransport(_TransportBase, httpx.AsyncHTTPTransport):
                 _check_claim(send, event, details)
 
             copy = self._copy(send, request, trace)
-            if self._options.needs_key(send, copy.method, copy.headers):
-                assert isinstance(copy.stream, httpx.AsyncByteStream)
-                self._set_key(send, copy, *await aread_ahead(send, _source(copy), copy.stream))
-                await send.abind_writes()
+            await send.abind_writes()
             response = await super().handle_async_request(copy)
+            response.stream = _Reply(send, response.stream)
             if self._needs_body(send, request, response):
                 try:
                     await response.aread()
@@ -141,9 +129,15 @@ class AsyncTransport(_TransportBase, httpx.AsyncHTTPTransport):
             return response
 
 
-def _source(request: httpx.Request) -> object:
-    """What the caller gave as `content`."""
-    return getattr(request.stream, "_stream", None)
+def _digest(request: httpx.Request) -> str | None:
+    stream = request.stream
+    if not isinstance(stream, httpx.SyncByteStream):
+        return None
+    if hasattr(stream, "fields"):  # A multipart form.
+        sources = [field.file for field in stream.fields if hasattr(field, "file")]
+    else:
+        sources = [getattr(stream, "_stream", None)]  # What the caller gave as `content`.
+    return body_digest(request.headers, stream, sources)
 
 
 def _require_sendable(send: Send, request: httpx.Request) -> None:
@@ -185,3 +179,15 @@ def _has_left_a_client(error: httpx.RequestError) -> bool:
         return error.request is not None
     except RuntimeError:
         return False
+
+
+def _is_integrated(variables: Mapping[str, Any]) -> bool:
+    """A client's mounts, such as its proxies, take requests away from its transport."""
+    client = variables.get("self")
+    transport = getattr(client, "_transport", variables.get("transport"))  # As it is being made.
+    transports = [*filter(None, getattr(client, "_mounts", {}).values())] or [transport]
+    return all(isinstance(each, _TransportBase) for each in transports)
+
+
+for _method in (httpx.Client.__init__, httpx.AsyncClient.__init__, httpx.Client.build_request):
+    request_builders[_method.__code__] = _is_integrated

@@ -1,5 +1,6 @@
 """An adapter for requests that raises `NotExecuted` when nothing was sent in the whole attempt."""
 
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
@@ -9,17 +10,12 @@ from urllib3.exceptions import ConnectTimeoutError, MaxRetryError
 from urllib3.util.request import body_to_chunks
 
 from kubeffect.integrations import _urllib3
-from kubeffect.integrations._bodies import identify, read_ahead
+from kubeffect.integrations._bodies import body_digest
 from kubeffect.integrations._concluding import request_builders
 from kubeffect.integrations._http import HttpOptions, Rejected, never_connected
 from kubeffect.integrations._sending import Send
 
 __all__ = ["Adapter"]
-
-request_builders.update(
-    function.__code__
-    for function in (requests.PreparedRequest.prepare, requests.Session.get_adapter)
-)
 
 
 class Adapter(HTTPAdapter):
@@ -44,8 +40,8 @@ class Adapter(HTTPAdapter):
         self._require_no_retries()  # Some libraries set them on an adapter that they are given.
         with Send() as send:
             send.retract_fact()
-            method, body = request.method or "", request.body
-            if self._options.needs_key(send, method, request.headers):
+            method = request.method or ""
+            if has_key := self._options.needs_key(send, method, request.headers):
                 request = self._with_key(send, request)
             try:
                 with _urllib3.checking(send):
@@ -58,8 +54,9 @@ class Adapter(HTTPAdapter):
                 if send.is_unsendable or (not send.has_begun and _is_local(error)):
                     send.raise_if_unsendable(error)
                 raise
-            request.body = body  # An auth flow rewinds it, to send it again.
-            loses_body = bool(body)
+            if has_key:
+                _watch_body(send, response)
+            loses_body = bool(request.body)
             if self._options.needs_body(send, method, response.status_code, loses_body=loses_body):
                 _ = response.content  # Frees the connection, and keeps the body for the caller.
             error_for = partial(requests.HTTPError, response=response)
@@ -76,12 +73,9 @@ class Adapter(HTTPAdapter):
         """A copy, since the caller may send its own again for another Effect."""
         copy: Any = request.copy()
         chunks, length = body_to_chunks(copy.body, copy.method, blocksize=2**16)
-        encoded = (chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks or ())
-        head, whole = read_ahead(send, copy.body, encoded)
-        if (is_stream := length is None) and whole is not None:
-            copy.body = whole
-        write = identify(copy.method, copy.url, copy.headers, head, is_stream=is_stream)
-        self._options.set_key(send, write, copy.headers)
+        is_stream = length is None and copy.body is not None
+        digest = body_digest(copy.headers, chunks or (), [copy.body] if is_stream else [])
+        self._options.set_key(send, copy.method, copy.url, digest, copy.headers)
         send.bind_writes()
         return cast(requests.PreparedRequest, copy)
 
@@ -91,6 +85,16 @@ class Adapter(HTTPAdapter):
                 "max_retries would let urllib3 send a request again without being counted. "
                 "Leave it out, and retry around the session or around the protected call."
             )
+
+
+def _watch_body(send: Send, response: Any) -> None:
+    read = response.iter_content
+
+    def iter_content(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        with send.reading_reply():
+            yield from read(*args, **kwargs)
+
+    response.iter_content = iter_content
 
 
 def _is_local(error: Exception) -> bool:
@@ -107,3 +111,20 @@ def _did_not_connect(request: requests.PreparedRequest, error: requests.Connecti
         # Otherwise it is another request's, raised by a streamed body after our headers had gone.
         and cause.url == request.path_url
     )
+
+
+def _has_an_adapter(variables: Mapping[str, Any]) -> bool:
+    return any(isinstance(adapter, Adapter) for adapter in _adapters(variables))
+
+
+def _has_no_other_adapter(variables: Mapping[str, Any]) -> bool:
+    return all(isinstance(adapter, Adapter) for adapter in _adapters(variables) or [None])
+
+
+def _adapters(variables: Mapping[str, Any]) -> list[object]:
+    return [*getattr(variables.get("self"), "adapters", {}).values()]
+
+
+request_builders[requests.Session.prepare_request.__code__] = _has_an_adapter
+# This one also runs for a redirect, after whichever adapter sent the request.
+request_builders[requests.Session.get_adapter.__code__] = _has_no_other_adapter

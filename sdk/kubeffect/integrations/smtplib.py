@@ -85,7 +85,7 @@ class SMTP(smtplib.SMTP):
                 self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._message.before_first_byte()
             super().send(_FINAL_DOT)
-        elif self._message is None and _begins_a_message(s):
+        elif self._message is None and _begins_or_ends_a_message(s):
             with Send() as send:  # By hand, so nothing here sees how it ends.
                 send.retract_fact()
                 super().send(s)
@@ -109,9 +109,10 @@ class SMTP_SSL(SMTP, smtplib.SMTP_SSL):
     __init__ = _refusing(smtplib.SMTP_SSL.__init__)
 
 
-def _begins_a_message(sent: Any) -> bool:
+def _begins_or_ends_a_message(sent: Any) -> bool:
+    """With pipelined commands, `data` may have begun one and read another command's reply."""
     lines = (sent.encode() if isinstance(sent, str) else bytes(sent)).upper().splitlines()
-    return any(line.startswith((b"DATA", b"BDAT", b"BURL")) for line in lines)
+    return b"." in lines or any(line.startswith((b"DATA", b"BDAT", b"BURL")) for line in lines)
 
 
 def _whatever_quit_meets() -> AbstractContextManager[None]:

@@ -22,6 +22,9 @@ FIRST_ENDPOINT = "kubeffectFirstEndpoint"
 FIRST_REQUEST = "kubeffectFirstRequest"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
+Endpoint = tuple[str, str]
+"""A method and a path. A resend may go to another host, or have another query."""
+
 
 @dataclass(frozen=True, repr=False)
 class Write:
@@ -30,7 +33,7 @@ class Write:
     body_digest: str
 
     @property
-    def endpoint(self) -> tuple[str, str]:
+    def endpoint(self) -> Endpoint:
         return self.method, urlsplit(self.url).path
 
 
