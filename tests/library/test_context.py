@@ -1,6 +1,7 @@
 """`kubeffect.context`: what a caller says about its calls."""
 
 import asyncio
+from decimal import Decimal
 from uuid import UUID
 
 import pytest
@@ -45,6 +46,11 @@ def test_tasks_do_not_see_each_others(ledger):
     assert [ledger.get(key).context["key"] for key in keys] == keys
 
 
+def test_it_is_no_decorator_since_a_coroutine_would_run_without_it():
+    with pytest.raises(TypeError, match="not callable"):
+        kubeffect.context(agent="a")(asyncio.sleep)
+
+
 def test_rules_see_it(shop):
     shop.action = new_key()
     rules = [{"when": "has(context.agent) && context.agent == 'refunds'", "decision": "Allow"}]
@@ -52,7 +58,7 @@ def test_rules_see_it(shop):
     for values in {}, {"agent": "other"}:
         with kubeffect.context(**values), pytest.raises(PolicyDenied, match="No rule"):
             shop.refund()
-    with kubeffect.context(agent="refunds"):
+    with kubeffect.context(agent="refunds", price=Decimal("1.10"), order=2**70, self=None):
         shop.refund()
     assert shop.sent == 1
 

@@ -3,6 +3,7 @@
 import json
 import logging
 from contextlib import closing
+from uuid import UUID
 
 import pytest
 
@@ -15,6 +16,7 @@ from kubeffect import (
     NotExecuted,
     PolicyDenied,
 )
+from kubeffect.core.effects.history import LISTED_ATTEMPTS
 from kubeffect.store.kubernetes.errors import ApiError
 from tests.library.shop import Shop, new_key, raises, written
 from tests.support.proxy import DROP_REPLY, DROP_REQUEST
@@ -102,6 +104,25 @@ def test_attempts_past_a_limit_or_a_permanent_refusal_run_and_add_up(shop):
     shop.refund()
     assert (shop.sent, shop.status["state"], shop.mark) == (1, "COMMITTED", "PermanentlyRefused")
     assert shop.counts == (0, {"AttemptsExhausted": 1, "PermanentlyRefused": 1})
+
+
+@pytest.mark.parametrize(
+    ("decision", "reason"), [("Deny", "DeniedByRule"), ("RequireApproval", "AttemptsExhausted")]
+)
+def test_of_two_causes_it_names_the_one_that_enforce_would(shop, decision, reason):
+    shop.observe(maxAttempts=1, rules=[{"decision": decision}])
+    shop.fail(NotExecuted())
+    shop.fail(NotExecuted())
+    shop.set_mode("Enforce")
+    with pytest.raises(PolicyDenied) as denied:
+        shop.refund()
+    assert shop.mark == denied.value.reason == reason
+
+
+def test_repeats_of_a_permanent_refusal_do_not_fill_the_history(shop):
+    for _ in range(LISTED_ATTEMPTS + 3):
+        shop.fail(NotExecuted(permanent=True))
+    assert (shop.status["state"], len(shop.reasons)) == ("FAILED", 2 * LISTED_ATTEMPTS)
 
 
 def test_what_the_key_would_refuse_is_counted_by_cause_before_it_runs(shop):
@@ -207,15 +228,31 @@ def test_a_call_after_a_persons_denial_runs_and_raises_a_conflict(shop, amount):
     assert shop.sent == 1
 
 
-def test_a_repeat_sends_the_idempotency_key_that_the_first_call_sent(shop):
-    keys = []
-    for amount in (100, 100, 5):
-        shop.refund(
-            amount,
-            before=lambda: keys.append(kubeffect.current().idempotency_key),
-            idempotency_key="refund-{payment}",
-        )
+def keys_sent(shop, *amounts, **options):
+    def send():
+        shop.provider.send("keys", key=kubeffect.current().idempotency_key)
+
+    for amount in amounts:
+        shop.refund(amount, before=send, **options)
+    return [write["key"] for write in shop.provider.writes if "key" in write]
+
+
+def test_every_call_sends_the_key_that_unprotected_code_would(shop):
+    keys = keys_sent(shop, 100, 100, 5, idempotency_key="refund-{payment}")
     assert keys == [f"refund-{shop.key}"] * 3
+
+
+def test_a_repeat_sends_our_key_again_and_other_work_is_not_taken_for_it(shop):
+    first, repeat, other, its_repeat, third = keys_sent(shop, 100, 100, 5, 5, 6)
+    assert (first, other) == (repeat, its_repeat)
+    assert len({first, other, third}) == 3
+
+
+def test_a_repeat_of_seeded_work_sends_a_key_of_the_format_that_was_asked_for(shop):
+    row = json.dumps({"action": shop.action, "key": shop.key})
+    shop.space.kubeffect("seed", "-f", "-", role="restorer", stdin=row)
+    (key,) = keys_sent(shop, 100, idempotency_format="uuid")
+    assert str(UUID(key)) == key
 
 
 def go_away(shop):

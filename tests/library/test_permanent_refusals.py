@@ -26,6 +26,7 @@ def test_a_repeat_is_denied_whatever_was_tried_since_and_other_arguments_run(any
         shop.refund()
     assert (denied.value.reason, shop.sent) == ("PermanentlyRefused", 0)
     assert (denied.value.agent_outcome, denied.value.safe_to_retry) == ("did_not_run", False)
+    assert denied.value.name in denied.value.command
     assert shop.refund(5) == shop.refund(5)
     assert shop.sent == 1
 

@@ -18,6 +18,7 @@ from kubeffect.concurrency import (
     reraise_if_from_signal,
     ticks,
 )
+from kubeffect.core.claims import refusals
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import NEVER_STARTED, Report
@@ -185,17 +186,18 @@ class Invocation:
     def result(self, claimed: Permit | Replay) -> Any:
         if isinstance(claimed, Permit):
             return self._result
-        reason, why = "NoResult", "no result was stored"
         codec, text = self.call.executor.codec, history.stored_result(claimed.effect)
-        if text is not None or codec.returns_nothing:
+        if text is None and codec.returns_nothing:
+            return None
+        misfit = None
+        if text is not None:
             try:
-                return codec.load(text or "null")
+                return codec.load(text)
             except Exception as error:
                 reraise_if_from_signal(error)
-                reason = "UnreadableResult"
-                why = f"its stored result does not fit the function ({type(error).__name__})"
-        message = f"It has already happened, and {why}."
-        raise claimed.subject.error(AlreadyCommitted, reason, message)
+                misfit = type(error).__name__
+        policy = self.context.policies.governing(self.call.intent.action)
+        raise refusals.no_result(claimed.subject, misfit, policy)
 
     def stop_the_run(self, error: BaseException) -> None:
         """A step that is known to have failed, or to have happened, stops nothing by itself."""

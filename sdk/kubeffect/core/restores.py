@@ -20,12 +20,13 @@ from kubeffect.core.effects.transitions import (
     LEASE_EXPIRED,
     NOT_ACTED,
     RESOLUTION_OVERTAKEN,
+    SETTLED,
     contradict,
     in_conflict,
     without_condition,
 )
 from kubeffect.core.policy import approvals
-from kubeffect.core.seeds import is_seeded
+from kubeffect.core.seeds import was_created_by_seed
 
 
 class RestoreOutcome(Enum):
@@ -46,7 +47,8 @@ def restore(
         if saved.status.state is State.EXECUTING:
             return RestoreOutcome.CREATED_IN_DOUBT, _interrupted(_portable(saved), user, now)
         return RestoreOutcome.CREATED, _portable(saved)
-    if _continues(current, saved) or _agrees(current, saved) or _has_weighed(current, saved):
+    is_known = _continues(current, saved) or _agrees(current, saved)
+    if (is_known and not _lacks_unclaimed_call(current, saved)) or _has_weighed(current, saved):
         return RestoreOutcome.UNCHANGED, None
     if not history.has_room_for_an_extra(current):
         return RestoreOutcome.HISTORY_FULL, None
@@ -99,8 +101,12 @@ def _agrees(current: Effect, saved: Effect) -> bool:
         return False
     states = {current.status.state, saved.status.state}
     if states <= set(NOT_ACTED):
-        return not _has_other_denial(saved, current)
-    if states == {State.COMMITTED} and is_seeded(current) and not is_seeded(saved):
+        return _other_block(saved, current) is None
+    if (
+        states == {State.COMMITTED}
+        and was_created_by_seed(current)
+        and not was_created_by_seed(saved)
+    ):
         return current.spec.action == saved.spec.action  # As if the import had come first.
     if current.spec.attempt.id != saved.spec.attempt.id:
         return False
@@ -112,12 +118,24 @@ def _agrees(current: Effect, saved: Effect) -> bool:
     return states <= {State.EXECUTING, State.AMBIGUOUS}
 
 
-def _has_other_denial(saved: Effect, current: Effect) -> bool:
-    """Whether the backup denies a call that the cluster would let be approved."""
+def _other_block(saved: Effect, current: Effect) -> str | None:
+    """What the backup holds against a call that the cluster would let run."""
+    blocks = {"a denial": approvals.denial_of, "a permanent refusal": history.permanent_refusal}
     calls = (Identity.of(saved.spec.attempt), *map(Identity.of, saved.status.history))
-    return any(
-        approvals.denial_of(saved, call) and not approvals.denial_of(current, call)
-        for call in calls
+    for name, block_of in blocks.items():
+        if any(block_of(saved, call) and not block_of(current, call) for call in calls):
+            return name
+    return None
+
+
+def _lacks_unclaimed_call(current: Effect, saved: Effect) -> bool:
+    """Such a call adds no entry, so equal histories do not show that the cluster knows of it."""
+    if not history.ran_unclaimed(saved) or saved.status.state in SETTLED:
+        return False
+    if current.status.state is State.COMMITTED or history.ran_unclaimed(current):
+        return False
+    return not any(
+        map(history.is_persons_failure, history.entries_of(current, saved.spec.attempt.number))
     )
 
 
@@ -132,11 +150,12 @@ def _has_weighed(current: Effect, saved: Effect) -> bool:
 
 
 def _disputed(current: Effect, saved: Effect, user: str, now: datetime) -> Effect:
-    attempt, mark = saved.spec.attempt, _mark(saved)
+    attempt, mark, block = saved.spec.attempt, _mark(saved), _other_block(saved, current)
     why = (
         f"A backup has this key as {saved.status.state}"
         f"{' and in Conflict' if in_conflict(saved) else ''}"
-        f"{', with a denial' if _has_other_denial(saved, current) else ''}, "
+        f"{f', with {block}' if block else ''}"
+        f"{', with a call under mode: Observe' if history.ran_unclaimed(saved) else ''}, "
         f"at attempt {attempt.number} of {saved.spec.action} by {attempt.by}."
     )
     message = f"{printable(why, MAX_MESSAGE_LENGTH - len(mark) - 1)} {mark}"

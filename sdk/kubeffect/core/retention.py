@@ -14,7 +14,7 @@ from kubeffect.core.policy.evaluation import Denial, governing
 from kubeffect.core.policy.former_policies import RetentionNote
 from kubeffect.core.runs.outcomes import assess
 from kubeffect.core.runs.steps import Effects
-from kubeffect.core.seeds import is_seeded
+from kubeffect.core.seeds import was_created_by_seed
 from kubeffect.core.verification import evidence
 
 _SHORTEST_INTERVAL = timedelta(seconds=1)
@@ -107,7 +107,7 @@ def _is_at_rest(effect: Effect) -> bool:
 
 def _every_attempt_reported(effect: Effect) -> bool:
     """One that has not may still act, and its late report needs a record to contradict."""
-    if is_seeded(effect):
+    if was_created_by_seed(effect):
         return True
     latest = effect.spec.attempt.number
     # Only a routine failure goes unlisted. Any other gap is a history that a restore has lost.

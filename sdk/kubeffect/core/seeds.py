@@ -76,8 +76,8 @@ def may_commit_soon(effect: Effect, now: datetime) -> bool:
     return has_live_lease(effect, now) and not is_old
 
 
-def is_seeded(effect: Effect) -> bool:
-    """Whether a seed made the record. No worker ever held its attempt."""
+def was_created_by_seed(effect: Effect) -> bool:
+    """No worker ever held the attempt of such a record."""
     return effect.spec.attempt.arguments_digest == ANY_ARGUMENTS
 
 

@@ -32,14 +32,14 @@ class PolicyCache:
         """A denial is never from the cache, so a policy that was just applied counts at once."""
         snapshot = self._snapshot
         if self.is_enabled and ticks() < min(self._refresh_at, snapshot.read_at + MAX_AGE):
-            decision = evaluation.in_its_mode(snapshot.governing(call.action), call)
+            decision = evaluation.decide(snapshot.governing(call.action), call)
             if isinstance(decision, Grant) and decision.would_refuse is None:
                 return decision
         return self.decide_afresh(call, deadline)
 
     def decide_afresh(self, call: PolicyInput, deadline: Deadline) -> Grant | Denial:
         policy = evaluation.governing(self.refresh(deadline), call.action)
-        return evaluation.in_its_mode(policy, call)
+        return evaluation.decide(policy, call)
 
     def refresh(self, deadline: Deadline) -> list[EffectPolicy]:
         now = ticks()

@@ -146,9 +146,9 @@ def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> 
     listed = attempt.number <= history.LISTED_ATTEMPTS
     entry = _opening(claim, attempt.number, now, is_request=grant.needs_approval)
     if not is_same_call(claim.identity, last):
-        replaced = idempotency.replaced(effect, claim.idempotency)
+        replaced = idempotency.last_call(effect, claim.idempotency)
         entry = entry.replace(replaced=replaced)
-        listed = listed or idempotency.is_news(effect, replaced, claim.idempotency)
+        listed = listed or idempotency.must_be_listed(effect, replaced, claim.idempotency)
     if last.would_refuse:
         effect = effect.with_status(observed=counts.with_refusal(effect, last.would_refuse))
     return _with_attempt(advance(effect, entry, listed=listed), attempt, grant, now)

@@ -5,26 +5,19 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from kubeffect.api.base import Json
-from kubeffect.api.effect import (
-    AttemptSpec,
-    Effect,
-    State,
-)
+from kubeffect.api.effect import AttemptSpec, Effect, State
 from kubeffect.api.worker import Worker
 from kubeffect.core.effects import history
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.resolutions import is_free
-from kubeffect.core.effects.transitions import (
-    has_live_lease,
-    in_conflict,
-)
+from kubeffect.core.effects.transitions import has_live_lease, in_conflict
 from kubeffect.core.messages.display import visible
 from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy import approvals
 from kubeffect.core.policy.evaluation import AWAITING_APPROVAL, Denial, Grant, for_attempt
 from kubeffect.core.policy.retries import RetryBlock
-from kubeffect.core.seeds import is_seeded
+from kubeffect.core.seeds import was_created_by_seed
 
 
 @dataclass(frozen=True)
@@ -77,16 +70,17 @@ def decision_for(claim: Claim, effect: Effect | None) -> Grant | Denial:
         return denial
     number = effect.spec.attempt.number + (0 if joins_request(claim, effect) else 1)
     decision, refused = for_attempt(claim.decision, number), _permanent_refusal(claim, effect)
-    if isinstance(decision, Denial):
+    if isinstance(decision, Denial) or (refused and not claim.observes):
         return refused or decision
-    decision = decision.unless(refused)
-    if isinstance(decision, Grant) and not history.has_room_for_a_claim(effect):
+    if refused:  # The store takes this claim under no other reason.
+        decision = replace(decision, would_refuse=refused.reason)
+    if not history.has_room_for_a_claim(effect):
         message = (
             "Its history has no room for another doubt, so it may not run. No attempt has acted: "
             "mend what makes them fail, then have an administrator delete this Effect."
         )
         return Denial(RetryBlock.HISTORY_FULL.value, message)
-    if isinstance(decision, Grant) and decision.follows_denial and claim.observes:
+    if decision.follows_denial and claim.observes:
         # Nobody would wait for a request, and the store takes no other claim after a denial.
         return Denial(AWAITING_APPROVAL, "A person has denied a call under this key.")
     return decision
@@ -108,7 +102,7 @@ def joins_request(claim: Claim, effect: Effect) -> bool:
     request, grant = effect.spec.attempt, claim.decision
     if not approvals.is_pending(effect) or _has_other_arguments(claim, request):
         return False
-    if isinstance(grant, Denial) or _was_made_under(request, grant):
+    if isinstance(grant, Denial) or was_made_under(request, grant):
         return True
     asked = (request.approvals_required, request.arguments)
     return asked == (approvals_required(grant), grant.recorded)
@@ -119,14 +113,14 @@ def _has_other_arguments(claim: Claim, request: AttemptSpec) -> bool:
     grant = claim.decision
     return not is_same_call(claim.identity, request) or (
         isinstance(grant, Grant)
-        and _was_made_under(request, grant)
+        and was_made_under(request, grant)
         and request.arguments != grant.recorded
     )
 
 
-def _was_made_under(request: AttemptSpec, grant: Grant) -> bool:
+def was_made_under(attempt: AttemptSpec, grant: Grant) -> bool:
     meta = grant.policy.metadata
-    return (request.policy, request.policy_generation) == (meta.name, meta.generation)
+    return (attempt.policy, attempt.policy_generation) == (meta.name, meta.generation)
 
 
 def approvals_required(grant: Grant) -> int | None:
@@ -138,7 +132,7 @@ def mismatch_of(claim: Claim, effect: Effect) -> str | None:
     if (spec.action, spec.key) != (claim.action, claim.subject.key):
         return f"the action {spec.action}"
     # A seed cannot know what its call undid.
-    is_fixed = effect.status.state is not State.FAILED and not is_seeded(effect)
+    is_fixed = effect.status.state is not State.FAILED and not was_created_by_seed(effect)
     if spec.attempt.compensates != claim.compensates and is_fixed:
         return f"a call that undoes {spec.attempt.compensates or 'nothing'}"
     if approvals.is_pending(effect):

@@ -1,15 +1,19 @@
 """What a caller is told if it gets neither a claim nor a result."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from kubeffect.api.base import Json
-from kubeffect.api.effect import (
-    Effect,
-    State,
-)
-from kubeffect.api.policy import Verification, When
+from kubeffect.api.effect import Effect, State
+from kubeffect.api.policy import EffectPolicy, Verification, When
 from kubeffect.api.times import format_time
-from kubeffect.core.claims.claim import Claim, decision_for, mismatch_of, with_past_denials
+from kubeffect.core.claims.claim import (
+    Claim,
+    decision_for,
+    mismatch_of,
+    was_made_under,
+    with_past_denials,
+)
 from kubeffect.core.effects import history, workers
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import (
@@ -22,9 +26,10 @@ from kubeffect.core.messages import commands
 from kubeffect.core.messages.display import visible
 from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy import approvals
-from kubeffect.core.policy.evaluation import AWAITING_APPROVAL, Grant
+from kubeffect.core.policy.evaluation import AWAITING_APPROVAL, Denial, Grant
 from kubeffect.core.policy.retries import RetryBlock
 from kubeffect.errors import (
+    AlreadyCommitted,
     AmbiguousEffect,
     ApprovalRequired,
     ArgumentsMismatch,
@@ -49,9 +54,10 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
     if isinstance(denial, Grant):
         assert effect is not None
         return _awaits_approval(claim, denial, effect, now)
-    if denial.reason in (RetryBlock.DENIED, RetryBlock.HISTORY_FULL):
+    if denial.reason in tuple(RetryBlock):
         error = subject.error(PolicyDenied, denial.reason, denial.message)
-        error.agent_outcome = "needs_review"  # Only a person can change that.
+        if denial.reason != RetryBlock.PERMANENT:
+            error.agent_outcome = "needs_review"  # Only a person can change that.
         return error
     command = f"kubectl get effectpolicies -n {subject.namespace}"
     kind = EffectPaused if denial.is_pause else PolicyDenied
@@ -111,14 +117,12 @@ def _way_out_of_doubt(effect: Effect, verification: Verification | None) -> tupl
 
 def _mismatch_advice(claim: Claim, effect: Effect) -> str:
     """Never another key: if this is a redelivery, that would make the call twice."""
-    spec, grant = effect.spec, claim.decision
+    spec = effect.spec
     if spec.action != claim.action:
         return " One key names one call across all actions. If the action was renamed, undo that."
     if spec.attempt.compensates != claim.compensates:
         return ""
-    is_comparable = isinstance(grant, Grant) and history.owner(effect) is spec.attempt
-    ours = grant.recorded if isinstance(grant, Grant) and is_comparable else None
-    path = _first_difference(spec.attempt.arguments or {}, ours or {})
+    path = _differing_argument(claim, effect)
     which = (
         f"The argument {visible(path)} differs."
         if path
@@ -130,14 +134,42 @@ def _mismatch_advice(claim: Claim, effect: Effect) -> str:
     )
 
 
-def _first_difference(stored: Json, ours: Json) -> str | None:
-    """The path of a value that both have, and that differs. `record` may have changed since."""
-    for name in sorted(stored.keys() & ours.keys()):
-        if (theirs := stored[name]) != ours[name]:
-            is_nested = isinstance(theirs, dict) and isinstance(ours[name], dict)
-            inner = _first_difference(theirs, ours[name]) if is_nested else None
-            return f"{name}.{inner:.200}" if inner else name
-    return None
+def _differing_argument(claim: Claim, effect: Effect) -> str | None:
+    attempt, grant = effect.spec.attempt, claim.decision
+    if not isinstance(grant, Grant) or history.owner(effect) is not attempt:
+        return None
+    differences = list(_differences(attempt.arguments or {}, grant.recorded or {}))
+    paths = [path for path, is_in_both in differences if is_in_both]
+    if was_made_under(attempt, grant):  # Otherwise it may be `record` that has changed.
+        paths += [path for path, is_in_both in differences if not is_in_both]
+    return f"{paths[0]:.300}" if paths else None
+
+
+def _differences(stored: Json, ours: Json) -> Iterator[tuple[str, bool]]:
+    """The path of each value that differs, and whether both have one."""
+    for name in sorted(stored.keys() | ours.keys()):
+        one, other = stored.get(name), ours.get(name)
+        if isinstance(one, dict) and isinstance(other, dict):
+            yield from ((f"{name}.{path}", both) for path, both in _differences(one, other))
+        elif one != other:
+            yield name, None not in (one, other)
+
+
+def no_result(
+    subject: Subject, misfit: str | None, policy: EffectPolicy | Denial
+) -> AlreadyCommitted:
+    """`misfit` names the error that loading the stored result raised, if there is a result."""
+    reason, why = "NoResult", "no result was stored"
+    if misfit:
+        reason, why = "UnreadableResult", f"its stored result does not fit the function ({misfit})"
+    message, command = f"It has already happened, and {why}.", None
+    if isinstance(policy, EffectPolicy) and policy.spec.store_result:
+        message += " A person can give it the result that repeats should get."
+        command = (
+            f"kubeffect resolve {subject.name} -n {subject.namespace} --committed "
+            "--result <JSON> --reason <how you know>"
+        )
+    return subject.error(AlreadyCommitted, reason, message, command)
 
 
 def _awaits_approval(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> ApprovalRequired:

@@ -126,7 +126,7 @@ def owner(effect: Effect) -> Recorded:
     was_refused = report is not None and report.reason == Reason.NOT_EXECUTED
     signs = () if was_refused else (Reason.RETURNED, Reason.PRESENT)
     for entry in effect.status.history:
-        if _is_persons_failure(entry):
+        if is_persons_failure(entry):
             rival, has_acted = None, False
         elif entry.attempt == latest.number and entry.reason in signs:
             has_acted = True
@@ -141,12 +141,12 @@ def stored_result(effect: Effect) -> str | None:
     if effect.status.result is not None:
         return effect.status.result
     call = Identity.of(owner(effect))
-    standing = takewhile(lambda e: not _is_persons_failure(e), reversed(effect.status.history))
+    standing = takewhile(lambda e: not is_persons_failure(e), reversed(effect.status.history))
     late = (e.result for e in standing if is_same_call(call, e))
     return next((result for result in late if result is not None), None)
 
 
-def _is_persons_failure(entry: Entry) -> bool:
+def is_persons_failure(entry: Entry) -> bool:
     """It overrules every earlier word that the key had acted."""
     return entry.source is Source.RESOLUTION and entry.state is State.FAILED
 

@@ -13,7 +13,7 @@ from uuid import UUID
 from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, Digests, Effect, Source
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
-from kubeffect.core.effects.identity import Identity, is_same_call
+from kubeffect.core.effects.identity import ANY_ARGUMENTS, Identity, is_same_call
 from kubeffect.core.effects.keys import KeyTemplate, idempotency_key
 from kubeffect.errors import InvalidCall
 
@@ -111,9 +111,9 @@ def for_next_attempt(effect: Effect, call: Identity, options: IdempotencyOptions
     place = effect.metadata.namespace, effect.spec.key
     if not _has_started(effect):
         return options.first(*place)
-    if kept := _key_of(call, (replaced(effect, options), *_replaced_before(effect))):
+    if kept := _key_of(call, (last_call(effect, options), *_replaced_before(effect))):
         return kept
-    if options.adopted and not _is_spent(effect, options.adopted):
+    if options.adopted and not _was_used(effect, options.adopted):
         return options.adopted  # The release that adopts it came after the first attempt.
     return options.new(*place, effect.spec.attempt.number + 1)
 
@@ -121,25 +121,23 @@ def for_next_attempt(effect: Effect, call: Identity, options: IdempotencyOptions
 def for_unclaimed_call(
     effect: Effect, action: str, call: Identity, options: IdempotencyOptions
 ) -> str:
-    """Under `mode: Observe`, the provider gets the key that it would get without kubeffect.
-
-    If there is none, a repeat gets the record's, by which the provider may yet recognise it.
-    """
+    """Under `mode: Observe`, the provider must know a repeat, and take nothing else for one."""
     last, adopted = effect.spec.attempt, options.adopted
-    if action != effect.spec.action:
-        return options.first(effect.metadata.namespace, f"{action}\n{effect.spec.key}")
-    if adopted is None or (is_same_call(call, last) and _is_spent(effect, adopted)):
-        return last.idempotency_key
-    return adopted
+    namespace, key = effect.metadata.namespace, effect.spec.key
+    if action != effect.spec.action or not is_same_call(call, last):
+        return options.first(namespace, f"{action}\n{key}\n{call.digest}")
+    if last.arguments_digest == ANY_ARGUMENTS or (adopted and not _was_used(effect, adopted)):
+        return options.first(namespace, key)  # The provider may never have seen the record's.
+    return last.idempotency_key
 
 
-def replaced(effect: Effect, options: IdempotencyOptions) -> Digests:
+def last_call(effect: Effect, options: IdempotencyOptions) -> Digests:
     """The latest attempt's arguments, with its key if they must get that again."""
     last = effect.spec.attempt
     is_in_use = (
         not is_new(effect)
         or history.awaits_retry(effect)
-        or (options.adopted is not None and _is_spent(effect, options.adopted))
+        or (options.adopted is not None and _was_used(effect, options.adopted))
     )
     is_kept = is_in_use and _has_started(effect) and not _was_given_up(effect, last.number)
     return Digests(
@@ -149,8 +147,11 @@ def replaced(effect: Effect, options: IdempotencyOptions) -> Digests:
     )
 
 
-def is_news(effect: Effect, last: Digests, options: IdempotencyOptions) -> bool:
-    """Whether a late attempt must be listed, so that the history has the key of `last`."""
+def must_be_listed(effect: Effect, last: Digests, options: IdempotencyOptions) -> bool:
+    """Whether the history would lose a key that `last` needs again, were the next claim unlisted.
+
+    A key of ours that only ever met `NotExecuted` is not worth an entry.
+    """
     if last.idempotency_key == _key_of(Identity.of(last), _replaced_before(effect)):
         return False
     witnesses = (Source.VERIFIER, Source.RESOLUTION)
@@ -178,7 +179,7 @@ def _was_given_up(effect: Effect, attempt: int) -> bool:
     return any(entry.reason == Reason.RESOLVED_WITH_NEW_KEY for entry in entries)
 
 
-def _is_spent(effect: Effect, adopted: str) -> bool:
+def _was_used(effect: Effect, adopted: str) -> bool:
     """Whether an attempt has had the adopted key, or a person has asked for another."""
     used = [each.idempotency_key for each in _replaced_before(effect)]
     used.append(effect.spec.attempt.idempotency_key)

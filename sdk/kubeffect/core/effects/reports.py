@@ -7,6 +7,7 @@ from kubeffect.api.effect import MAX_MESSAGE_LENGTH, AttemptSpec, Effect, Entry,
 from kubeffect.core.effects import history
 from kubeffect.core.effects.arguments import printable
 from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.leases import heard_from_worker, is_running
 from kubeffect.core.effects.transitions import (
     NOT_ACTED,
@@ -77,7 +78,10 @@ def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
     if state is State.FAILED and (in_conflict(effect) or history.ran_unclaimed(effect)):
         state = State.AMBIGUOUS
     is_routine = state is State.FAILED and not history.entries_of(effect, entry.attempt)
-    listed = entry.attempt <= history.LISTED_ATTEMPTS or report.permanent or not is_routine
+    # Under `mode: Observe`, the same arguments can be refused for good again and again.
+    if report.permanent and not history.permanent_refusal(effect, Identity.of(entry)):
+        is_routine = False
+    listed = entry.attempt <= history.LISTED_ATTEMPTS or not is_routine
     effect = advance(effect, entry.replace(state=state), listed=listed)
     return effect.with_status(lease_expires_at=None, result=report.result)
 

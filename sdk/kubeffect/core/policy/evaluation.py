@@ -51,9 +51,11 @@ class Grant:
 
     def unless(self, denial: Denial | None) -> "Grant | Denial":
         """The denial, if there is one. A policy that observes only notes its reason."""
-        if denial is not None and self.policy.spec.observes:
-            return replace(self, would_refuse=denial.reason)
-        return denial or self
+        if denial is None or not self.policy.spec.observes:
+            return denial or self
+        # Enforce stops at the first denial, and asks for approval only if there is none.
+        is_first = self.would_refuse in (None, AWAITING_APPROVAL)
+        return replace(self, would_refuse=denial.reason) if is_first else self
 
     @property
     def needs_approval(self) -> bool:
@@ -107,7 +109,7 @@ def under(policy: EffectPolicy | Denial, call: PolicyInput) -> Grant | Denial:
     return Grant(policy, recorded, rule)
 
 
-def in_its_mode(policy: EffectPolicy | Denial, call: PolicyInput) -> Grant | Denial:
+def decide(policy: EffectPolicy | Denial, call: PolicyInput) -> Grant | Denial:
     """`under` says what Enforce does. A policy that observes grants every call, and notes that."""
     decision = under(policy, call)
     if isinstance(policy, Denial) or not policy.spec.observes:
