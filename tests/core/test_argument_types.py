@@ -518,6 +518,7 @@ def doubled(wrap, start="x"):
         (lambda: [b"x" * 2**20] * 10**5, "64 MiB"),
         (lambda: 1 << 3_400_000, "10,000 digits"),
         (lambda: {-1 << 3_400_000: 1}, "10,000 digits"),
+        (lambda: [range(n, 10**6) for n in (900_000, *range(1000))], "1,048,576 values"),
         (lambda: range(10**30), "1,000,000 items"),
         (lambda: np.broadcast_to(1, (10**6, 10**6)), "1,000,000 items"),
     ],

@@ -237,8 +237,9 @@ def test_a_release_that_adds_an_option_replays_the_very_same_call_and_no_other(i
         assert not replays_under(kind(5, 1), kind(6, 1), ignore=["event.log"])
 
 
-def test_a_record_that_knew_nothing_of_an_object_does_not_replay_once_it_counts():
-    ten, other = Charge(ref="a", amount=10), Charge(ref="a", amount=99)
+@pytest.mark.parametrize("kind", [Charge, SimpleNamespace])
+def test_a_record_that_knew_nothing_of_an_object_does_not_replay_once_it_counts(kind):
+    ten, other = kind(ref="a", amount=10), kind(ref="a", amount=99)
     first = identity(take, ten, ignore=["event"])
     assert not replays(first, identity(take, other, arguments={"event": amount_of}))
     first = identity(Charge.collect, ten, None)
@@ -292,6 +293,18 @@ def test_a_model_may_gain_fields_with_defaults_wherever_it_is(hold, is_old):
     assert not is_same_call(call(grown, note="gift"), stored)
     assert not is_same_call(call(grown, quantity=2), stored)
     assert not is_same_call(call(create_model("Line", sku=str, quantity=(int, 2))), stored)
+
+
+def test_a_field_whose_default_has_changed_is_not_taken_for_a_new_one():
+    def call(currency):
+        usual = create_model("Terms", days=(int, 30), currency=(str, currency))()
+
+        def bill(terms: "Terms" = usual): ...  # noqa: F821
+
+        return identity(bill)
+
+    assert replays(call("EUR"), call("EUR"))
+    assert not replays(call("EUR"), call("USD"))
 
 
 def test_an_old_record_does_not_take_another_model_for_one_that_has_grown():
@@ -382,6 +395,17 @@ def test_a_secret_that_a_function_takes_out_is_not_recorded(argument, reveal):
     intent = Executor("pay", take, arguments=select).prepare("key", (argument,), {}).intent
     recorded = storable(intent.arguments)["event"]
     assert (recorded.pop("to"), recorded.get("part") or None) == ("hushed", None)
+
+
+def test_the_search_for_secrets_reads_a_shared_part_once():
+    class Rows(list):
+        def __iter__(self):
+            reads.append(1)
+            return super().__iter__()
+
+    reads = []
+    identity(take, [Rows([1])] * 500, arguments={"event": len})
+    assert reads == [1]
 
 
 def test_a_rule_cannot_read_a_secret(office):

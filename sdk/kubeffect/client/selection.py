@@ -185,8 +185,7 @@ class Selection:
 
     def earlier(self, named: Named, copy: Copy) -> Iterator[Identity]:
         """The same call, before the function had these options, or its models their last fields."""
-        # An old record says nothing of `self`, so nothing can show that it was about this one.
-        if self._narrowed and not copy.selected & RECEIVERS:
+        if self._narrowed:
             yield from self._if_usable(named, as_passed=True)
         limit = min(_MAX_GUESSES, _MAX_GUESSED_BYTES // (copy.size or 1))
         for fields, class_counts in islice(added_fields.guesses(copy.full), limit):

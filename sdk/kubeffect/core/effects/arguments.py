@@ -103,7 +103,7 @@ class Walk:
     def require_few_repeats(self) -> None:
         if self._repeated > MAX_REPEATED_BYTES:
             raise Unusable(
-                "it refers to the same objects so often that it would grow by more than "
+                "its ranges and references to the same objects would add more than "
                 f"{MAX_REPEATED_BYTES // _BYTES_PER_VALUE:,} values or "
                 f"{MAX_REPEATED_BYTES // 2**20} MiB when written out"
             )
@@ -118,6 +118,9 @@ class Walk:
             return self.items(value, depth, ignored, declaration)
         if (members := members_of(value)) is None:
             other = stand_in_for(value)
+            if isinstance(value, range):  # Like a shared reference, it grows when written out.
+                self._repeated += len(value) * _BYTES_PER_VALUE
+                self.require_few_repeats()
             return self.visit(other.data, depth, respelled(ignored, other))
         kind: type = type(value)
         declared = {} if members is value else fields_of(kind)

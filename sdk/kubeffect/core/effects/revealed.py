@@ -31,8 +31,12 @@ def conceal(data: Any, argument: object) -> Any:
 def _secrets_in(argument: object) -> Iterator[str]:
     waiting: deque[tuple[Any, int, bool]] = deque([(argument, 0, False)])
     room = _MAX_OBJECTS
+    seen: dict[tuple[int, bool], object] = {}
     while waiting:
         value, depth, is_wrapped = waiting.popleft()
+        if (id(value), is_wrapped) in seen:
+            continue
+        seen[id(value), is_wrapped] = value
         kind: Any = type(value)  # Not `isinstance`, which would load a lazy object.
         if is_wrapped:
             yield from _spellings(value)
