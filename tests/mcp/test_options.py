@@ -144,6 +144,30 @@ def test_a_record_that_names_no_defaults_still_matches(call, server, shop, first
     assert server.calls_for(key) == []
 
 
+def test_a_record_of_text_that_is_now_converted_still_matches(call, server, shop, release):
+    release(bcc={"type": ["string", "array"]})
+    arguments = {"payment": (key := payment()), "bcc": '["a"]'}
+    with kubeffect.context(agent="support"):
+        shop.ledger().call("shop.refund", lambda **_: 1, key=key, kwargs=arguments)
+
+    assert outcome(call(key, bcc='["a"]')) == ("done", "Committed")
+    assert outcome(call(key, bcc='["b"]')) == ("needs_review", "Mismatch")
+    assert server.calls_for(key) == []
+
+
+def test_a_default_counts_in_the_alternative_that_a_tag_names(call, server, release):
+    def way(kind, fast):
+        return {"properties": {"kind": {"const": kind}, "fast": {"default": fast}}}
+
+    release(by={"oneOf": [way("card", True), way("bank", False)]})
+    key, bank = payment(), {"kind": "bank"}
+
+    assert {outcome(call(key, by=by))[0] for by in (bank, bank | {"fast": False})} == {"done"}
+    for other in (bank | {"fast": True}, {"kind": "card"}, {"kind": "card", "fast": False}):
+        assert outcome(call(key, by=other)) == ("needs_review", "Mismatch")
+    assert len(server.calls_for(key)) == 1
+
+
 def test_a_new_default_is_a_replay_and_a_changed_one_is_not(call, server, release):
     key = payment()
     call(key)

@@ -115,6 +115,12 @@ def test_a_choice_of_a_detail_needs_no_yes(message):
 
 
 INTEGER = {"type": "integer"}
+CARD_OR_BANK = {
+    "oneOf": [
+        {"properties": {"kind": {"const": "card"}, "id": {"type": "string"}}},
+        {"properties": {"kind": {"enum": ["bank"]}, "id": INTEGER}},
+    ]
+}
 
 
 @pytest.mark.parametrize(
@@ -134,6 +140,14 @@ INTEGER = {"type": "integer"}
         ({"type": ["string", "null"]}, "null", "null"),
         ({"type": "string"}, "[1]", "[1]"),
         ({}, "2", "2"),
+        ({"anyOf": [{"const": "auto"}, INTEGER]}, "2", 2),
+        ({"anyOf": [{"type": "string", "enum": ["2"]}, INTEGER]}, "2", "2"),
+        ({"anyOf": [{"type": "string", "enum": ["a"]}, {"type": "null"}]}, "null", None),
+        ({"anyOf": [UUID, {"type": "null"}]}, "null", None),
+        ({"type": ["array", "string", "null"]}, "null", None),
+        ({"type": "array"}, r'["\ud83d"]', ["\ufffd"]),
+        (CARD_OR_BANK, {"kind": "bank", "id": "2"}, {"kind": "bank", "id": 2}),
+        (CARD_OR_BANK, {"kind": "card", "id": "2"}, {"kind": "card", "id": "2"}),
     ],
 )
 def test_a_value_gets_the_type_that_its_schema_asks_for(schema, sent, real):
@@ -168,6 +182,12 @@ def test_defaults_end_in_a_schema_that_contains_itself_and_are_not_guessed_among
     schema = Schema({"properties": {"next": {"$ref": "#", "default": {}}, "either": either}})
 
     assert defaults.filled({"either": {}}, schema) == {"either": {}, "next": {"next": {}}}
+
+
+def test_no_default_stands_in_for_a_value_that_a_server_may_read_in_another_case():
+    schema = Schema({"properties": {"amount": {"default": 1}, "n": {"default": 2}, "N": {}}})
+
+    assert defaults.filled({"Amount": 5000, "N": 3}, schema) == {"Amount": 5000, "N": 3, "n": 2}
 
 
 def test_only_halves_are_replaced_wherever_a_reply_is_cut():

@@ -127,10 +127,17 @@ def test_a_refusal_before_the_tool_is_a_doubt_after_a_question(raw_client):
     key = payment()
     ticket = raw_client.call(refund(key, QUESTION))["requestState"]
 
-    refusal = {"error": {"code": -32022, "message": "Unsupported"}}
+    refusal = {"error": {"code": -32042, "message": "Sign in", "data": {"elicitations": [{}]}}}
     answered = raw_client.call(refund(key, refusal, requestState=ticket))
 
     assert outcome(answered)[0] == "not_sure_if_saved"
+
+
+def test_a_child_gets_no_headers_so_it_cannot_refuse_one(raw_client):
+    call = refund(payment(), {"error": {"code": -32020, "message": "Header mismatch"}})
+    call["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28"
+
+    assert outcome(raw_client.call(call))[0] == "not_sure_if_saved"
 
 
 def test_a_call_with_no_id_is_dropped(raw_client):

@@ -26,7 +26,7 @@ SCHEMA = {
 
 
 class Handler(BaseHTTPRequestHandler):
-    """A call's `_meta.reply` may give the `status`, `headers` and `events` of its answer."""
+    """A call's `_meta.reply` may give the arguments of `answer`."""
 
     def do_POST(self):
         server, session = self.server, self.headers["Mcp-Session-Id"]
@@ -50,7 +50,9 @@ class Handler(BaseHTTPRequestHandler):
         done = {"content": [{"type": "text", "text": f"call {len(server.calls)}"}]}
         return self.answer(**{"events": [{"result": done}]} | params["_meta"].get("reply", {}))
 
-    def answer(self, events, status=200, headers=None):
+    def answer(self, events, status=200, headers=None, is_held=False):
+        if is_held:
+            self.server.release.wait(60)
         own = {"id": self.message.get("id")}
         messages = ({"jsonrpc": "2.0"} | ({} if "method" in e else own) | e for e in events)
         texts = [json.dumps(message).replace("<half>", r"\ud83d") for message in messages]
@@ -80,6 +82,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"
         self.sessions, self.calls, self.tools = {}, [], []
         self.status_for_unknown_session = 404
+        self.release = threading.Event()
 
     def calls_for(self, payment):
         return [call for call in self.calls if call["arguments"].get("payment") == payment]

@@ -20,7 +20,7 @@ _UNPROTECTED = (
 )
 _ABOUT_A_RUN: dict[AgentOutcome, str] = {
     "done": "Every step has happened, and is confirmed.",
-    "needs_review": "Nothing has happened. A step waits for a person's approval, or was denied.",
+    "needs_review": "Nothing has happened. A step waits for approval, or will not be tried again.",
     "not_sure_if_saved": "Some of it may have happened. Do not do it again. Tell a person.",
     "did_not_run": "Nothing has happened, and it may be run again.",
 }

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from kubeffect.api.base import Json
 from kubeffect.core.effects.arguments import MAX_DEPTH
 from kubeffect.errors import InvalidCall
+from kubeffect.mcp import surrogates
 from kubeffect.mcp.schemas import Schema, type_of, violation
 
 _INTEGER = TypeAdapter(int)
@@ -28,7 +29,7 @@ _CONTAINERS = {"array", "object"}
 
 def coerce(arguments: Json, input_schema: object) -> Json:
     """Raises if they still do not fit. The server's own error would be a doubt."""
-    schema = Schema(input_schema)
+    schema = Schema(input_schema).narrowed_by(arguments)
     coerced = {name: _coerce(value, schema.member(name), 1) for name, value in arguments.items()}
     if (why := violation(input_schema, coerced)) is None:
         return coerced
@@ -40,13 +41,17 @@ def coerce(arguments: Json, input_schema: object) -> Json:
 def _coerce(value: Any, schema: Schema, depth: int) -> Any:
     if depth > MAX_DEPTH or not schema.parts:
         return value
-    if isinstance(value, str):
-        value = _parsed(value, schema.types, is_argument=depth == 1)
+    # Python's SDK parses an argument that may be a list or an object even if it may also be text.
+    if isinstance(value, str) and (
+        not schema.takes(value) or (depth == 1 and schema.types & _CONTAINERS)
+    ):
+        value = _parsed(value, schema.types & {*_CONTAINERS, "null"})
     if isinstance(value, dict):
+        schema = schema.narrowed_by(value)
         return {name: _coerce(item, schema.member(name), depth + 1) for name, item in value.items()}
     if isinstance(value, list):
         return [_coerce(item, schema.item(index), depth + 1) for index, item in enumerate(value)]
-    if value is not None and type_of(value) not in schema.types:
+    if value is not None and not schema.takes(value):
         for name, adapter in _SCALARS:
             if name in schema.types:
                 with suppress(ValueError):
@@ -54,12 +59,11 @@ def _coerce(value: Any, schema: Schema, depth: int) -> Any:
     return value
 
 
-def _parsed(text: str, types: set[str], *, is_argument: bool) -> Any:
-    """Python's SDK also parses an argument that may be either text or a container."""
-    wanted = types & {*_CONTAINERS, "null"}
-    if "string" in types:
-        wanted = types & _CONTAINERS if is_argument else set()
-    with suppress(ValueError):
-        if wanted and type_of(parsed := from_json(text, allow_inf_nan=False)) in wanted:
-            return parsed
+def _parsed(text: str, wanted: set[str]) -> Any:
+    """The value of JSON text, if it has one of the wanted types."""
+    if wanted:
+        with suppress(ValueError):
+            parsed = from_json(surrogates.repaired(text.encode()), allow_inf_nan=False)
+            if type_of(parsed) in wanted:
+                return parsed
     return text

@@ -7,6 +7,7 @@ from kubeffect.api.base import Json
 from kubeffect.core.effects.arguments import MAX_DEPTH, canonical
 from kubeffect.core.effects.declarations import UNDECLARED, Declaration
 from kubeffect.core.effects.full_values import Fields
+from kubeffect.mcp.config import folded
 from kubeffect.mcp.normalization import normalize
 from kubeffect.mcp.schemas import Schema
 
@@ -15,10 +16,12 @@ def filled(arguments: Json, schema: Schema, *, nulls: bool = True) -> Json:
     """With each default that was left out. `nulls` says whether that includes a null."""
 
     def fill(members: Json, place: Schema) -> Json:
+        # Some JSON decoders ignore letter case, and would take `Amount` for `amount`.
+        twins = {folded(name) for name in members if name not in place.properties}
         return members | {
             name: _default(place, name, nulls=nulls)
             for name, default in place.defaults.items()
-            if name not in members and (nulls or default is not None)
+            if name not in members and folded(name) not in twins and (nulls or default is not None)
         }
 
     result: Json = _each_object(arguments, schema, fill, 0)
@@ -51,8 +54,8 @@ def declared(values: Json, schema: Schema) -> Fields:
         }
     )
     for name, value in values.items():
-        is_model = isinstance(value, dict) and schema.member(name).properties
-        fields[name] = declared(value, schema.member(name)) if is_model else value
+        inner = schema.member(name).narrowed_by(value) if isinstance(value, dict) else None
+        fields[name] = declared(value, inner) if inner and inner.properties else value
     return fields
 
 
@@ -61,7 +64,7 @@ def _default(schema: Schema, name: str, *, nulls: bool = True) -> Any:
     default = schema.defaults[name]
     if not isinstance(default, dict):
         return default
-    inner = schema.member(name).defaults
+    inner = schema.member(name).narrowed_by(default).defaults
     return {member: v for member, v in inner.items() if nulls or v is not None} | default
 
 
@@ -73,6 +76,7 @@ def _each_object(
     if isinstance(value, list):
         return [_each_object(v, schema.item(i), change, depth + 1) for i, v in enumerate(value)]
     if isinstance(value, dict):
+        schema = schema.narrowed_by(value)
         inner = {n: _each_object(v, schema.member(n), change, depth + 1) for n, v in value.items()}
         return change(inner, schema)
     return value

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from mcp.types import CLIENT_CAPABILITIES_META_KEY, ErrorData, JSONRPCError, JSONRPCRequest
 
 from kubeffect.api.base import Json
-from kubeffect.errors import (
-    NotExecuted,
-)
+from kubeffect.errors import NotExecuted
 from kubeffect.mcp import replays
 from kubeffect.mcp.config import Tool
 from kubeffect.mcp.consent import Consent

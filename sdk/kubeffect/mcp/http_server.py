@@ -21,10 +21,10 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from sse_starlette.sse import AppStatus
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from kubeffect.errors import SetupError
-from kubeffect.mcp import messages
+from kubeffect.mcp import messages, surrogates
 from kubeffect.mcp.http_sessions import GRACE_SECONDS, HttpSessions
 from kubeffect.mcp.relay import Gateway, Relay
 from kubeffect.mcp.servers import MAX_MESSAGE_BYTES
@@ -110,6 +110,19 @@ async def serve(gateway: Gateway, endpoint: HttpEndpoint, stop: asyncio.Event) -
         await app.close()
 
 
+def _repairing(receive: Receive) -> Receive:
+    repairer = surrogates.Repairer()
+
+    async def repaired() -> Message:
+        message = await receive()
+        if "body" not in message:
+            return message
+        body = repairer.feed(message["body"], final=not message.get("more_body"))
+        return {**message, "body": body}
+
+    return repaired
+
+
 class _App:
     def __init__(self, gateway: Gateway, endpoint: HttpEndpoint, stop: asyncio.Event) -> None:
         self._gateway = gateway
@@ -120,6 +133,7 @@ class _App:
         self._sessions = HttpSessions(gateway, stop)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        receive = _repairing(receive)
         request = Request(scope, receive)
         version = request.headers.get(MCP_PROTOCOL_VERSION_HEADER)
         has_sessions = version is None or version in HANDSHAKE_PROTOCOL_VERSIONS

@@ -20,9 +20,17 @@ from kubeffect.mcp.schemas import Schema
 
 
 async def prepare(
-    executor: Executor, key: str, arguments: Json, listed: Json | None, records: Records
+    executor: Executor,
+    key: str,
+    arguments: Json,
+    given: Json,
+    listed: Json | None,
+    records: Records,
 ) -> Call:
-    """`listed` is the server's description of the tool, if it gave one."""
+    """`arguments` go to the server, and `given` came from the client.
+
+    `listed` is the server's description of the tool, if it gave one.
+    """
     template = KeyTemplate(key)
     if listed is None:
         names = (name for t in (template, *executor.templates.values()) for name in t.arguments)
@@ -33,7 +41,7 @@ async def prepare(
                 reason="ToolNotListed",
             )
         return executor.prepare(template, (), arguments)
-    forms = _Forms(executor, template, Schema(listed.get("inputSchema")), arguments)
+    forms = _Forms(executor, template, Schema(listed.get("inputSchema")), arguments, given)
     call = forms.call(normalized=True)
     if not forms.has_spellings:
         return call
@@ -62,13 +70,14 @@ class _Forms:
     """The ways to write one call."""
 
     def __init__(
-        self, executor: Executor, template: KeyTemplate, schema: Schema, arguments: Json
+        self, executor: Executor, template: KeyTemplate, schema: Schema, sent: Json, given: Json
     ) -> None:
         self._executor = executor
         self._template = template
         self._schema = schema
-        self._sent = arguments
-        self._whole = defaults.filled(arguments, schema)
+        self._sent = sent
+        self._given = given
+        self._whole = defaults.filled(sent, schema)
         self._normalized = normalize(self._whole, schema)
         self.has_spellings = self._normalized != self._whole
 
@@ -88,7 +97,7 @@ class _Forms:
         """For a record that holds another spelling, or does not say what the defaults were."""
         forms = (self._sent, defaults.stripped(self._sent, self._schema), self._whole)
         spellings = (each for form in forms for each in (normalize(form, self._schema), form))
-        distinct = {canonical(each): each for each in spellings}.values()
+        distinct = {canonical(each): each for each in (*spellings, self._given)}.values()
         found = [self._intent(each).identity for each in distinct]
         return [replace(each, is_guess=True) for one in found for each in (one, *one.earlier())]
 

@@ -19,11 +19,11 @@ from kubeffect.errors import (
     LedgerUnavailable,
     NotExecuted,
 )
-from kubeffect.mcp import identity, refusals, replays
+from kubeffect.mcp import identity, refusals, replays, surrogates
 from kubeffect.mcp.coercion import coerce
 from kubeffect.mcp.config import Tool, folded
 from kubeffect.mcp.exchange import Exchange, NotConfirmed, ToolError, Turn, UnfinishedResult
-from kubeffect.mcp.messages import envelope_of, meta_of, object_at
+from kubeffect.mcp.messages import meta_of, object_at
 from kubeffect.mcp.outcomes import OUTCOME_KEY, ToolOutcome
 from kubeffect.mcp.records import Records
 from kubeffect.mcp.upstream import NoReply, Upstream
@@ -118,8 +118,11 @@ class ProtectedCall:
         # The config's word comes last, so that a client cannot pass for another.
         with call_context.context(**(_context_of(self._first.request) | tool.context)):
             call = await identity.prepare(
-                executor, tool.key, exchange.arguments, self._listed, records
+                executor, tool.key, exchange.arguments, exchange.given, self._listed, records
             )
+        if surrogates.REPLACEMENT in call.intent.key:
+            message = "Its key holds a broken character, so it could be another call's key."
+            raise InvalidCall(f"{message} Send the whole value.", reason="InvalidKey")
         # A child may outlive us, and still act.
         return call.made_by(self._upstream.process) if self._upstream.is_child else call
 
@@ -162,8 +165,7 @@ class ProtectedCall:
         """The server's refusal, if the client will mend its cause and call again."""
         if (error := self.exchange.error) is None or outcome.outcome != "did_not_run":
             return None
-        envelope = envelope_of(self._first.request)
-        if not refusals.is_for_client(error, envelope, self._upstream.handshake.params):
+        if not refusals.is_for_client(error, self._first.request, self._upstream.handshake.params):
             return None
         data = object_at(error.data) | {OUTCOME_KEY: outcome.to_dict()}
         return error.model_copy(update={"data": data})

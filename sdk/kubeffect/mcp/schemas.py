@@ -28,19 +28,11 @@ def violation(schema: Any, value: object) -> str | None:
 class Schema:
     """All that may describe one place in the arguments, through references and alternatives."""
 
-    def __init__(self, root: object, schemas: list[Any] | None = None) -> None:
+    def __init__(self, root: object, parts: list[Json] | None = None) -> None:
         self._root = root
         self._inner: dict[tuple[int, ...], Schema] = {}
-        found: dict[int, Json] = {}
-        waiting = [root] if schemas is None else schemas[::-1]
-        while waiting:
-            if isinstance(schema := waiting.pop(), dict) and id(schema) not in found:
-                found[id(schema)] = schema
-                waiting.append(_target(schema.get("$ref"), root))
-                for keyword in _COMBINATIONS:
-                    if isinstance(schema.get(keyword), list):
-                        waiting += reversed(schema[keyword])
-        self.parts = list(found.values())
+        self._narrowed: dict[tuple[int, ...], Schema] = {}
+        self.parts = _expanded([root], root) if parts is None else parts
 
     def member(self, name: str) -> "Schema":
         return self._of([_of_member(part, name) for part in self.parts])
@@ -48,17 +40,26 @@ class Schema:
     def item(self, index: int) -> "Schema":
         return self._of([_of_item(part, index) for part in self.parts])
 
+    def narrowed_by(self, members: Json) -> "Schema":
+        """Without the alternatives that a tag, such as `"kind": "card"`, rules out."""
+        parts = [part for part in self.parts if not _is_ruled_out(part, members)]
+        if len(parts) == len(self.parts):
+            return self
+        return self._narrowed.setdefault(tuple(map(id, parts)), Schema(self._root, parts))
+
     @cached_property
     def types(self) -> set[str]:
         """Those that some alternative admits. Empty if it names none."""
-        found: set[str] = set()
-        for part in self.parts:
-            named = part.get("type")
-            found |= {each for each in _listed(named) if isinstance(each, str)}
-            choices = [part["const"]] if "const" in part else part.get("enum")
-            if named is None and isinstance(choices, list):
-                found |= set(map(type_of, choices))
-        return found
+        return {name for part in self.parts for name in _types(part)}
+
+    def takes(self, value: object) -> bool:
+        """Whether some alternative is meant for it as it is. No format is meant for `"null"`."""
+        return any(
+            type_of(value) in _types(part)
+            and value in (_choices(part) or [value])
+            and not (value == "null" and "format" in part)
+            for part in self.parts
+        )
 
     @cached_property
     def properties(self) -> Json:
@@ -74,7 +75,7 @@ class Schema:
     def _of(self, schemas: list[Any]) -> "Schema":
         """Kept, so that a long list resolves its references once."""
         if (key := tuple(map(id, schemas))) not in self._inner:
-            self._inner[key] = Schema(self._root, schemas)
+            self._inner[key] = Schema(self._root, _expanded(schemas, self._root))
         return self._inner[key]
 
 
@@ -83,8 +84,38 @@ def type_of(value: object) -> str:
     return "null" if value is None else names.get(type(value), "object")
 
 
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _expanded(schemas: list[Any], root: object) -> list[Json]:
+    found: dict[int, Json] = {}
+    waiting = schemas[::-1]
+    while waiting:
+        if isinstance(schema := waiting.pop(), dict) and id(schema) not in found:
+            found[id(schema)] = schema
+            waiting.append(_target(schema.get("$ref"), root))
+            for keyword in _COMBINATIONS:
+                if isinstance(schema.get(keyword), list):
+                    waiting += reversed(schema[keyword])
+    return list(found.values())
+
+
+def _choices(schema: Json) -> list[Any]:
+    choices = [schema["const"]] if "const" in schema else schema.get("enum")
+    return choices if isinstance(choices, list) else []
+
+
+def _types(schema: Json) -> set[str]:
+    if (named := schema.get("type")) is None:
+        return set(map(type_of, _choices(schema)))
+    return set(map(str, named if isinstance(named, list) else [named]))
+
+
+def _is_ruled_out(schema: Json, members: Json) -> bool:
+    properties = object_at(schema, "properties")
+    return any(
+        isinstance(members.get(name), str) and members[name] not in tags
+        for name in properties
+        if (tags := _choices(object_at(properties, name)))
+        and all(isinstance(tag, str) for tag in tags)
+    )
 
 
 def _target(reference: object, root: Any) -> object:

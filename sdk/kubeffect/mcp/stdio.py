@@ -15,7 +15,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, JSONRPCError
 
 from kubeffect.errors import SetupError
-from kubeffect.mcp import messages
+from kubeffect.mcp import messages, surrogates
 from kubeffect.mcp.relay import Gateway
 from kubeffect.mcp.servers import MAX_MESSAGE_BYTES
 from kubeffect.mcp.sessions import Session
@@ -33,7 +33,7 @@ async def serve(gateway: Gateway, stop: asyncio.Event) -> None:
         """The SDK answers only what looks like a request, and a client would wait for ever."""
         async for line in lines:
             if (refusal := _refusal(line)) is None:
-                yield line
+                yield surrogates.repaired(line)
             else:
                 with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                     await outgoing.send(SessionMessage(refusal))

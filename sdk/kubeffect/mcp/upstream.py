@@ -263,10 +263,10 @@ class Upstream:
             pending.reply.set_result(reply)
 
     def _fail(self, pending: _Pending, error: ErrorData, *, is_before_tool: bool = False) -> None:
-        is_refusal = is_before_tool or (
-            refusals.is_before_tool(error) and not pending.may_have_begun
+        is_refusal = is_before_tool or refusals.is_before_tool(
+            error, pending.request, over_http=not self.is_child
         )
-        if is_refusal and not self._connect.has_redirected:
+        if is_refusal and not (pending.may_have_begun or self._connect.has_redirected):
             pending.reply.set_exception(Refused(error))
         else:
             pending.reply.set_result(JSONRPCError(jsonrpc="2.0", id=None, error=error))

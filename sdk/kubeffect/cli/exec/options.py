@@ -106,9 +106,9 @@ def key_of(key: str | None, template: str | None, arguments: Json) -> str:
 
 
 def idempotency_key_of(text: str, arguments: Json) -> str:
-    """A template if it names an argument. Its values are not escaped, as no script's were."""
+    """A template if it has a brace. Its values are not escaped, as no script's were."""
     what = "The idempotency key"
-    if not _FORMATTED.search(text):
+    if "{" not in text:
         require_key(text, what)
         return text
     require_usable(_FORMATTED.sub("0", text), what)
