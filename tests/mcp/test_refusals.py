@@ -180,6 +180,19 @@ def test_a_refusal_of_a_header_or_a_revision_must_be_about_this_request(
     assert gateway_space.status(key)["state"] == state
 
 
+def test_a_retry_has_the_header_that_a_new_release_of_the_server_asks_for(client, server, listed):
+    def call(*events, **reply):
+        params = refund(key, *events, **reply)
+        return outcome(client.call(params | {"_meta": params["_meta"] | ENVELOPE}))[0]
+
+    key, mirrored = payment(), {"payment": {"type": "string", "x-mcp-header": "Payment"}}
+    client.ask("tools/list")
+    server.tools = [{"name": "refund", "inputSchema": {"type": "object", "properties": mirrored}}]
+
+    assert [call(error(-32020), status=400), call()] == ["did_not_run", "done"]
+    assert [sent["headers"]["Mcp-Param-Payment"] for sent in server.calls_for(key)] == [None, key]
+
+
 def test_a_client_that_can_open_a_link_gets_the_error_that_it_acts_on(client, gateway_space):
     key = payment()
     client.initialize({"elicitation": {"url": {}}})

@@ -46,7 +46,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer([{"result": {"tools": server.tools}}])
         if method != "tools/call":
             return self.answer([{"result": {}}])
-        server.calls.append(params)
+        server.calls.append(params | {"headers": self.headers})
         done = {"content": [{"type": "text", "text": f"call {len(server.calls)}"}]}
         return self.answer(**{"events": [{"result": done}]} | params["_meta"].get("reply", {}))
 

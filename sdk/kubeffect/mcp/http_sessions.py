@@ -2,11 +2,11 @@
 
 import asyncio
 import secrets
-import time
 
 from mcp.server.streamable_http import StreamableHTTPServerTransport
 from starlette.types import Message, Receive, Scope, Send
 
+from kubeffect.concurrency import ticks
 from kubeffect.mcp.relay import Gateway
 from kubeffect.mcp.sessions import Session
 
@@ -21,7 +21,7 @@ class _HttpSession:
         self.id = secrets.token_hex(16)
         self.transport = StreamableHTTPServerTransport(self.id, idle_timeout=_IDLE_SECONDS)
         self.session: Session | None = None
-        self.used_at = time.monotonic()
+        self.used_at = ticks()
         self.methods: list[str] = []
         """Of its open HTTP requests."""
 
@@ -35,7 +35,7 @@ class _HttpSession:
             await self.transport.handle_request(scope, receive, send)
         finally:
             self.methods.remove(scope["method"])
-            self.used_at = time.monotonic()
+            self.used_at = ticks()
 
 
 class HttpSessions:

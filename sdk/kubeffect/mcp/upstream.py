@@ -15,6 +15,7 @@ from typing import Any
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY
 from mcp.types import (
+    HEADER_MISMATCH,
     ErrorData,
     JSONRPCError,
     JSONRPCMessage,
@@ -79,8 +80,9 @@ class Upstream:
         self,
         connect: ServerConnection,
         unaddressed: Unaddressed,
-        on_lost_session: Callable[[], None],
+        on_new_release: Callable[[], None],
     ) -> None:
+        """`on_new_release` is called at a sign that the server's tools may have changed."""
         self.handshake = Handshake()
         self.ended = asyncio.Event()
         self.is_child = connect.is_child
@@ -92,7 +94,7 @@ class Upstream:
         self._outbox: asyncio.Queue[SessionMessage] = asyncio.Queue(_MAX_QUEUED)
         self._pending: dict[object, _Pending] = {}
         self._ids = itertools.count(1)
-        self._on_lost_session = on_lost_session
+        self._on_new_release = on_new_release
         self._session = 0
         self._is_session_lost = False
         self._renewing = asyncio.Lock()
@@ -252,7 +254,7 @@ class Upstream:
         if isinstance(cause := getattr(metadata, "cause", None), Rejected):
             if cause.lost_session and pending.session == self._session:
                 self._is_session_lost = True
-                self._on_lost_session()
+                self._on_new_release()
             self._fail(pending, cause.error, is_before_tool=cause.is_before_tool)
         elif getattr(metadata, "error_type", None) is not None:
             is_unsent = self._connect.was_never_sent(cause)
@@ -263,6 +265,8 @@ class Upstream:
             pending.reply.set_result(reply)
 
     def _fail(self, pending: _Pending, error: ErrorData, *, is_before_tool: bool = False) -> None:
+        if error.code == HEADER_MISMATCH:
+            self._on_new_release()  # A tool's schema says which headers its calls need.
         is_refusal = is_before_tool or refusals.is_before_tool(
             error, pending.request, over_http=not self.is_child
         )
