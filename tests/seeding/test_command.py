@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 import kubeffect
+from kubeffect.cli import output
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.services.seed import write
 from tests.docs.pages import read
@@ -90,8 +91,46 @@ def test_a_bad_row_is_named_before_any_row_is_written(shop, seed, key):
 
     assert done.exit_code == 1
     assert "line 4: " in done.stderr
-    assert "No EffectPolicy allows the action refnud" in done.stderr
+    assert "names the action refnud" in done.stderr
     assert shop.effect(key) is None
+
+
+def test_work_can_be_seeded_before_its_policy_is_applied(shop, seed, refund, provider, key):
+    assert seed(f"later,{key},re_1\n", "--without-policy").exit_code == 0
+    shop.policy("later", actions=["later"])
+
+    assert (refund(action="later"), provider.writes) == ("re_1", [])
+
+
+def test_a_dry_run_shows_each_action_so_that_a_wrong_one_stands_out(seed):
+    done = seed("refund,r:2,re_2\nrefund,r:1\nmail,1234.0\n", "--dry-run", "--exact-keys")
+
+    assert [line.split() for line in done.stdout.splitlines()[:3]] == [
+        ["ACTION", "POLICY", "KEYS", "NO-RESULT", "EXAMPLE"],
+        ["mail", "default", "1", "1", "1234.0"],
+        ["refund", "default", "2", "1", "r:1"],
+    ]
+
+
+def test_a_log_gets_progress_too(seed, monkeypatch):
+    monkeypatch.setattr(output, "_ITEMS_PER_LINE", 2)
+
+    done = seed("".join(f"refund,r:{n}\n" for n in range(5)), "--dry-run")
+
+    assert done.stderr == "Seeding: 2 of 5\nSeeding: 4 of 5\n"
+
+
+def test_neither_seed_nor_resolve_promises_protection_under_observe(shop, seed, key):
+    shop.policy("watching", actions=["watched"], mode="Observe")
+
+    seeded = seed(f"watched,{key}\n")
+    shown = shop.kubeffect("show", key)
+    flags = ("--committed", "--result", "1", "--reason", "in the export")
+    resolved = shop.kubeffect("resolve", key, *flags, role="resolver")
+
+    assert "The policy watching has `mode: Observe`" in seeded.stderr
+    assert "has no result to replay" in shown.stdout
+    assert "every retry runs" in resolved.stdout
 
 
 def test_an_empty_file_is_no_error(seed):
@@ -196,7 +235,7 @@ def test_a_committed_key_keeps_its_own_result_and_arguments(seed, refund, key):
 
     done = seed(f"refund,{key},other\n")
 
-    assert "1 of those unchanged had been committed without the file's result" in done.stdout
+    assert "keep another result than the file's: 1, such as on line 2" in done.stderr
     assert refund() == result
     with pytest.raises(kubeffect.ArgumentsMismatch):
         refund(6)

@@ -18,10 +18,10 @@ HEADER = "action,key,result\n"
 PLAIN = HEADER + 'refund,café:1,re_1\nmail,007,\nrefund,a\\nb,"{""id"": 1.10}"\n'
 
 
-def read(content, keep_first=False, **spec):
+def read(content, spec=None, **options):
     data = content if isinstance(content, bytes) else content.encode()
-    policies = [a_policy(actions=["refund", "mail"], **spec)]
-    return rows.read(io.BytesIO(data), "shop", policies, keep_first=keep_first)
+    policies = [a_policy(actions=["refund", "mail"], **spec or {})]
+    return rows.read(io.BytesIO(data), "shop", policies, **options)
 
 
 def seeds(content, **options):
@@ -78,14 +78,24 @@ def test_an_empty_cell_is_no_result(cell):
     [
         *("1.23457E+11", "1234.0", "1,234", "4111111111111110000", "#NAME?", "'007", '="007"'),
         *("1-Mar", "Mar-01", "1/2/2030", "cafÃ©", "a\u200b", "a\nb"),
+        *("refund:1.23457E+11", "refund:#N/A:2", "cafe\u0301"),
     ],
 )
-def test_a_key_that_looks_rewritten_is_taken_only_from_json_lines(key):
+def test_a_key_that_looks_rewritten_is_refused_in_csv_until_it_is_called_exact(key):
     cell = key.replace('"', '""')
-    with pytest.raises(table.InvalidTable, match=r"line 2: the key .* JSON Lines"):
-        read(f'{HEADER}refund,"{cell}"')
+    as_csv, as_json = f'{HEADER}refund,"{cell}"', json.dumps({"action": "refund", "key": key})
+    with pytest.raises(table.InvalidTable, match=r"line 2: the key .* --exact-keys"):
+        read(as_csv)
 
-    assert seeds(json.dumps({"action": "refund", "key": key})) == [("refund", key, None)]
+    assert seeds(as_csv, exact_keys=True) == seeds(as_json) == [("refund", key, None)]
+    assert read(as_csv, exact_keys=True).warnings == []
+    assert "line 1: the key " in read(as_json).warnings[0]
+
+
+def test_a_key_with_a_date_or_a_decimal_in_it_is_taken():
+    keys = ["report:1/2/2030", "release:1.0", "rent:Mar-01", "5.5", "2030-01-02", "12e45"]
+
+    assert [key for _, key, _ in seeds(HEADER + "".join(f"mail,{k}\n" for k in keys))] == keys
 
 
 @pytest.mark.parametrize(
@@ -109,7 +119,9 @@ def test_a_key_that_looks_rewritten_is_taken_only_from_json_lines(key):
         ('{"action": "refund", "key": "a", "result": NaN}', "line 1: the result must be"),
         (PLAIN + 'refund,b,"[NaN]"', "line 5: the result must be"),
         ('{"action": "refund", "key": "\\ud800"}', "line 1: The key holds a lone surrogate"),
-        ('{"action": "refund", "key": "a", "reslt": 1}', "line 1 has the field 'reslt'"),
+        ('[\n  {"action": "refund", "key": "a"}\n]', "it is a JSON array.*jq"),
+        ('{"action": "refund", "key": "a",}', "line 1 is not one JSON object .Expecting property"),
+        (PLAIN + "ship,b", "line 5: no EffectPolicy in shop .* --without-policy"),
     ],
     ids=lambda value: repr(value[-30:]),
 )
@@ -125,14 +137,25 @@ def test_a_key_that_comes_twice_is_seeded_once():
     assert seeds(twice + "refund,a,re_2", keep_first=True) == seeds(twice)
 
 
-def test_a_column_that_means_nothing_is_named():
-    assert read("key,reslt,action\na,re_1,refund").ignored == ["reslt"]
+@pytest.mark.parametrize(
+    "content",
+    ["key,reslt,action\na,re_1,refund", '{"key": "a", "reslt": "re_1", "action": "refund"}\n'],
+)
+def test_a_column_that_means_nothing_is_named(content):
+    assert seeds(content) == [("refund", "a", None)]
+    assert read(content).warnings == ["Ignored columns: reslt"]
+
+
+def test_only_the_lack_of_a_policy_can_be_waived():
+    assert seeds(HEADER + "ship,a,p_1", without_policy=True) == [("ship", "a", '"p_1"')]
+    with pytest.raises(table.InvalidTable, match="does not understand `secret`"):
+        read(HEADER + "refund,a,re_1", {"secret": True}, without_policy=True)
 
 
 @pytest.mark.parametrize("key", ["42", "refund:", "Refund:42", "refund:a:b", "refund:5%"])
 def test_a_key_that_the_policys_template_cannot_give_is_refused(key):
     with pytest.raises(table.InvalidTable, match="line 3: no call can have the key"):
-        read(f"{HEADER}refund,refund:a%3Ab\nrefund,{key}", key="refund:{order.id}")
+        read(f"{HEADER}refund,refund:a%3Ab\nrefund,{key}", {"key": "refund:{order.id}"})
 
 
 @given(

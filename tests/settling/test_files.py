@@ -86,7 +86,7 @@ def test_json_lines_give_a_result_as_a_value_and_may_leave_out_what_has_a_defaul
         (PLAIN.replace("b-2", "refund:2"), "is not an Effect's name"),
         (PLAIN.replace("shop", "my shop"), "is not a namespace"),
         (HEADER + "shop,c-3,c,1,,\n", "no row has an outcome"),
-        ('[{"key": "a"}]', "line 1 is not one JSON object"),
+        ('[{"key": "a"}]', "it is a JSON array"),
         ('{"key":' * 100_000, "line 1 is not one JSON object"),
         ('{"key": "a", "namspace": "shop"}', "line 1 has the field 'namspace'"),
         ('{"outcome": "committed", "outcome": "failed"}', "line 1 has outcome 2 times"),

@@ -78,6 +78,8 @@ def _say_that_none_match(chosen: EffectFilter, namespace: str | None) -> None:
     if replace(chosen, everywhere=False) != DEFAULT:
         needy = " that needs attention" if chosen.needs_attention else ""
         click.echo(f"No Effect{needy} in {where} matches.", err=True)
+        if chosen.would_refuse not in (None, query.ANY_REASON):
+            click.echo(f"For the reasons that were counted: {hint(namespace, 'stats')}", err=True)
     else:
         rest = hint(namespace, "list", "--all")
         click.echo(f"Nothing needs attention in {where}. For the rest: {rest}", err=True)

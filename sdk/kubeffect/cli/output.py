@@ -20,6 +20,7 @@ from kubeffect.services.errors import OPERATOR_IS_SILENT
 T = TypeVar("T")
 
 OBJECT_FORMATS = ("json", "yaml", "name")
+_ITEMS_PER_LINE = 1000
 
 _COLOURS: dict[str, str] = {
     State.COMMITTED: "green",
@@ -95,11 +96,15 @@ def warn(message: object) -> None:
 
 
 def progress_bar(items: Iterable[T], total: int, label: str) -> Iterator[T]:
-    hidden = total < 2 or not sys.stderr.isatty()
-    with click.progressbar(
-        items, total, label=label, show_pos=True, file=sys.stderr, hidden=hidden
-    ) as bar:
-        yield from bar
+    """A log gets a line now and then in its place."""
+    if total > 1 and sys.stderr.isatty():
+        with click.progressbar(items, total, label=label, show_pos=True, file=sys.stderr) as bar:
+            yield from bar
+        return
+    for done, item in enumerate(items, 1):
+        yield item
+        if done % _ITEMS_PER_LINE == 0:
+            click.echo(f"{label}: {done:,} of {total:,}", err=True)
 
 
 def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:

@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from kubeffect.api.effect import Effect
+from kubeffect.api.policy import EffectPolicySpec
 from kubeffect.cli import resolve_file, timeline
 from kubeffect.cli.lookup import complete_effect, find_effect
 from kubeffect.cli.options import ledger_options, operator_timeout_option
@@ -24,6 +25,7 @@ from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused, OperatorTimeout, SetupError
 from kubeffect.services import bulk
+from kubeffect.services.policy import spec_reader
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.inputs import Outcome, ResolutionInput
 from kubeffect.services.resolve.proposals import RESULT_DROPPED, Proposal
@@ -34,6 +36,7 @@ _CONSEQUENCES = {
     "AMBIGUOUS": "The key stays blocked, and can be resolved again.",
 }
 _PERMANENT = "These arguments are never tried again, and that cannot be undone. Others may run."
+_OBSERVES = "But its policy has `mode: Observe`, so every retry runs until it enforces."
 
 
 @click.command()
@@ -166,7 +169,7 @@ def _write(
     output: str | None,
 ) -> Effect:
     effect, resolution = proposal.checked, proposal.resolution
-    consequence = _consequence(proposal)
+    consequence = _consequence(proposal, spec_reader(ledger)(effect))
     if resolution.outcome == "FAILED" and (account := timeline.worker_account(effect)):
         click.echo(visible(f"Its worker: {' '.join(account)}"), err=True)
     bulk.dry_run(ledger, proposal.changed)
@@ -188,11 +191,13 @@ def _write(
     return effect
 
 
-def _consequence(proposal: Proposal) -> str:
+def _consequence(proposal: Proposal, policy: EffectPolicySpec | None) -> str:
     effect, resolution = proposal.checked, proposal.resolution
     if proposals.raises_conflict(effect, resolution):
         return "That contradicts the record, so it will be rejected and raise a Conflict."
     sentences = [_PERMANENT if resolution.permanent else _CONSEQUENCES[resolution.outcome]]
+    if policy and policy.observes and (resolution.permanent or resolution.outcome != "FAILED"):
+        sentences.append(_OBSERVES)
     if resolution.new_idempotency_key:
         sentences.append("The next attempt gets a new idempotency key.")
     if resolution.result is not None and not proposal.store_result:

@@ -19,7 +19,6 @@ from kubeffect.cli.output import (
 )
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
-from kubeffect.errors import SetupError
 from kubeffect.services.resolve import many, rows
 from kubeffect.services.resolve.proposals import (
     Proposal,
@@ -37,8 +36,7 @@ def load(source: IO[bytes], namespace: str, reason: str | None, *, only: bool) -
     try:
         return rows.read(source, namespace, reason, only)
     except InvalidTable as error:
-        name = visible(str(getattr(source, "name", "<stdin>")))
-        raise SetupError(f"{name}: {error}\nNothing was written.") from None
+        raise error.in_file(source) from None
 
 
 def run(

@@ -1,18 +1,19 @@
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import IO
 
 import click
 
 from kubeffect.cli.options import ledger_options
-from kubeffect.cli.output import counted, hint, progress_bar, tally, warn
+from kubeffect.cli.output import TablePrinter, counted, hint, progress_bar, tally, warn
 from kubeffect.core.messages.display import visible
-from kubeffect.core.seeds import SeedOutcome
+from kubeffect.core.seeds import Seed, SeedOutcome
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
 from kubeffect.services.query import require_namespace
 from kubeffect.services.seed import rows
-from kubeffect.services.seed.rows import Seeds
+from kubeffect.services.seed.rows import Row
 from kubeffect.services.seed.write import check_permission, write
 from kubeffect.services.table import InvalidTable
 
@@ -46,49 +47,71 @@ _REMARKS = {
 )
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--keep-first", is_flag=True, help="Of two results for one key, take the first.")
+@click.option("--exact-keys", is_flag=True, help="Take a key that looks damaged as it stands.")
+@click.option("--without-policy", is_flag=True, help="Take an action that no policy names yet.")
 @ledger_options("restorer")
-def seed(ledger: LedgerContext, source: IO[bytes], dry_run: bool, keep_first: bool) -> None:
+def seed(ledger: LedgerContext, source: IO[bytes], dry_run: bool, **waivers: bool) -> None:
     """Record work that was done before kubeffect, so that it is not done again.
 
     Each key becomes COMMITTED, and replays for any arguments. A key that already has an attempt
     that is not committed gets a Conflict for a person to resolve. Every row is checked before any
     is written, and the same file can be run again.
     """
-    seeds = _load(ledger, source, keep_first)
-    if seeds.rows:
-        check_permission(ledger, seeds.rows[0])
+    seeds = _load(ledger, source, waivers)
+    if seeds:
+        check_permission(ledger, seeds[0])
     else:
         warn("The file has no row. If you expected some, check the command that wrote it.")
+    if dry_run:
+        TablePrinter().print(_by_action(seeds))
     counts: Counter[SeedOutcome] = Counter()
+    other_results = []
     try:
-        results = write(ledger, seeds.rows, dry_run=dry_run)
-        for row, outcome, action in progress_bar(results, len(seeds.rows), "Seeding"):
+        results = write(ledger, seeds, dry_run=dry_run)
+        for row, outcome, action in progress_bar(results, len(seeds), "Seeding"):
             counts[outcome] += 1
+            if outcome is SeedOutcome.OTHER_RESULT:
+                other_results.append(row.line)
             if remark := _REMARKS.get(outcome):
                 said = f"line {row.line}: {row.seed.key}: {remark.format(action=action)}"
                 click.echo("\r\033[K" if sys.stderr.isatty() else "", err=True, nl=False)
                 click.echo(visible(said))
     finally:
-        _summarise(counts, len(seeds.rows), ledger.namespace, dry_run)
+        _summarise(counts, len(seeds), ledger.namespace, dry_run)
+    if other_results:
+        warn(
+            f"Committed keys that keep another result than the file's: {len(other_results):,}, "
+            f"such as on line {other_results[0]}. `resolve --committed --result` corrects one."
+        )
     if left_out := sum(n for outcome, n in counts.items() if _LABELS[outcome] == _NOT_SEEDED):
         raise SetupError(f"{counted(left_out, 'key')} could not be seeded: see above.")
 
 
-def _load(ledger: LedgerContext, source: IO[bytes], keep_first: bool) -> Seeds:
+def _load(ledger: LedgerContext, source: IO[bytes], waivers: dict[str, bool]) -> list[Row]:
     if not (policies := ledger.policies.refresh(ledger.deadline())):
         require_namespace(ledger)
     try:
-        seeds = rows.read(source, ledger.namespace, policies, keep_first=keep_first)
+        seeds = rows.read(source, ledger.namespace, policies, **waivers)
     except InvalidTable as error:
-        name = visible(str(getattr(source, "name", "<stdin>")))
-        raise SetupError(f"{name}: {error}\nNothing was written.") from None
-    if seeds.ignored:
-        warn(f"Ignored columns: {visible(', '.join(seeds.ignored)):.200}")
-    if seeds.repeats:
-        warn(f"Rows that repeat a key: {seeds.repeats:,}")
-    for name in sorted(seeds.unstored):
-        warn(f"The policy {name} has `storeResult: false`, so results are left out.")
-    return seeds
+        raise error.in_file(source) from None
+    for warning in seeds.warnings:
+        warn(visible(warning))
+    return seeds.rows
+
+
+def _by_action(seeds: list[Row]) -> Iterator[dict[str, str]]:
+    """A policy for `*` takes any action and any key, so only a reader can spot a wrong one."""
+    groups: defaultdict[str, list[Seed]] = defaultdict(list)
+    for row in seeds:
+        groups[row.seed.action].append(row.seed)
+    for action, group in sorted(groups.items()):
+        yield {
+            "ACTION": action,
+            "POLICY": group[0].policy or "<none>",
+            "KEYS": str(len(group)),
+            "NO-RESULT": str(sum(each.result is None for each in group)),
+            "EXAMPLE": min(each.key for each in group),
+        }
 
 
 def _summarise(counts: Counter[SeedOutcome], total: int, namespace: str, dry_run: bool) -> None:
@@ -96,11 +119,6 @@ def _summarise(counts: Counter[SeedOutcome], total: int, namespace: str, dry_run
     parts = tally(labelled, dict.fromkeys(_LABELS.values())) or "none seeded"
     note = " (dry run: nothing was written)" if dry_run else ""
     click.echo(f"{counted(total, 'key')} in {namespace}: {parts}{note}.")
-    if kept := counts[SeedOutcome.OTHER_RESULT]:
-        click.echo(
-            f"{kept:,} of those unchanged had been committed without the file's result. "
-            "`resolve --committed --result` corrects one."
-        )
     if counts.total() < total:
         click.echo("The seeding did not finish. Run it again.")
     if counts[SeedOutcome.CONFLICT] and not dry_run:

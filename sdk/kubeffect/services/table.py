@@ -11,7 +11,8 @@ from itertools import islice
 from typing import IO, NamedTuple
 
 from kubeffect.core.effects.arguments import printable
-from kubeffect.errors import EffectError
+from kubeffect.core.messages.display import visible
+from kubeffect.errors import EffectError, SetupError
 from kubeffect.text import MAX_ROW_LENGTH, CsvRecord, NotCsv, NotText, csv_records, decode, lines
 
 MAX_BYTES = 32 * 2**20
@@ -34,6 +35,10 @@ Fields = dict[str, str]
 class InvalidTable(Exception):
     """Its text names the line and the cause."""
 
+    def in_file(self, source: IO[bytes]) -> SetupError:
+        name = visible(str(getattr(source, "name", "<stdin>")))
+        return SetupError(f"{name}: {self}\nNothing was written.")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -46,6 +51,8 @@ class Layout:
     """The same in words, and how to get one."""
     is_row: Callable[[Fields], bool]
     """Whether a line inside a quoted cell was more likely meant as a row."""
+    takes_other_fields: bool = False
+    """Whether JSON Lines may have them, as CSV may. Not where a misspelled one would do harm."""
 
 
 class TableRow(NamedTuple):
@@ -62,7 +69,11 @@ class TableRow(NamedTuple):
             return text or None
         if text in ("NULL", r"\N"):  # How databases export an empty cell.
             return None
-        refuse_rewritten(text, "result")
+        if looks_rewritten(text):
+            raise ValueError(
+                f"the result {text!r:.80} looks as if a spreadsheet has rewritten it. Export it "
+                "again, or give it in JSON Lines if it is right."
+            )
         if text.lower() in ("true", "false", "null"):
             return text.lower()
         is_json = text[0] in '{["' or _JSON_NUMBER.fullmatch(text)
@@ -77,14 +88,16 @@ class Table:
         self.is_empty = not self._text or self._text.isspace()
         self._layout = layout
         self._columns = {_plain(column): column for column in layout.columns}
-        self.ignored: list[str] = []
-        """The titles of a header that are not in the layout."""
+        self.ignored: dict[str, None] = {}
+        """The columns or fields that are not in the layout, in order."""
 
     def for_each(self, take: Callable[[TableRow], None]) -> None:
         """Gives it each row that is not blank. Its `ValueError`s are raised together."""
         if self.is_empty:
             return
-        is_json = re.match(r"\s*(\[\s*)?\{", self._text)
+        if re.match(r"\s*\[\s*\{", self._text):
+            raise InvalidTable("it is a JSON array. Put one object on each line: jq -c '.[]' FILE")
+        is_json = re.match(r"\s*\{", self._text)
         problems = []
         for row in self._json_rows() if is_json else self._csv_rows():
             try:
@@ -121,7 +134,7 @@ class Table:
         width = max(index for index, title in enumerate(header) if title.strip()) + 1
         columns = [self._column(title) for title in header]
         _refuse_repeats([column for column in columns if column], start)
-        self.ignored = [t.strip() for t in header if t.strip() and not self._column(t)]
+        self.ignored = {t.strip(): None for t in header if t.strip() and not self._column(t)}
         for line, cells, own_lines in _records(source, delimiter, start + 1):
             if any(map(str.strip, cells[width:])):
                 raise InvalidTable(
@@ -154,21 +167,16 @@ class Table:
                     f"line {line} has more than {MAX_ROW_LENGTH:,} characters. Write one JSON "
                     "object on each line."
                 )
-            try:
-                row = json.loads(
-                    content, object_pairs_hook=partial(_object, line), parse_float=_Number
-                )
-            except (ValueError, RecursionError):
-                row = None
-            if not isinstance(row, dict):
-                raise InvalidTable(f"line {line} is not one JSON object. Write one on each line.")
-            yield TableRow(line, self._json_fields(row, line), is_json=True)
+            yield TableRow(line, self._json_fields(_parsed(content, line), line), is_json=True)
 
     def _json_fields(self, row: dict[str, object], line: int) -> Fields:
         _refuse_repeats([self._column(name) or name for name in row], line)
         fields = {}
         for name, value in row.items():
             if (column := self._column(name)) is None:
+                if self._layout.takes_other_fields:
+                    self.ignored[name] = None
+                    continue
                 known = ", ".join(self._layout.columns)
                 raise InvalidTable(
                     f"line {line} has the field {name!r:.40}. The fields are {known}."
@@ -182,17 +190,9 @@ class Table:
         return fields
 
 
-def refuse_rewritten(cell: str, column: str) -> None:
+def looks_rewritten(cell: str) -> bool:
     """What a spreadsheet leaves of a long number, or of text that it took for a formula."""
-    if _ROUNDED.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell):
-        raise rewritten(cell, column)
-
-
-def rewritten(cell: str, column: str) -> ValueError:
-    return ValueError(
-        f"the {column} {cell!r:.80} looks as if a spreadsheet has rewritten it. Export the file "
-        "again, and do not save it from one. If it is right, give it in JSON Lines."
-    )
+    return bool(_ROUNDED.fullmatch(cell) or _SPREADSHEET_ERROR.fullmatch(cell))
 
 
 def _read_text(source: IO[bytes]) -> str:
@@ -235,6 +235,20 @@ def _refuse_repeats(names: list[str], line: int) -> None:
 
 class _Number(str):
     """As it was written. A float would round it."""
+
+
+def _parsed(content: str, line: int) -> dict[str, object]:
+    try:
+        row = json.loads(content, object_pairs_hook=partial(_object, line), parse_float=_Number)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg}: column {error.pos + 1}"
+    except (ValueError, RecursionError):
+        cause = "a number is too long, or it is nested too deeply"
+    else:
+        if isinstance(row, dict):
+            return row
+        cause = "it does not start with {"
+    raise InvalidTable(f"line {line} is not one JSON object ({cause}). Write one on each line.")
 
 
 def _object(line: int, members: list[tuple[str, object]]) -> dict[str, object]:

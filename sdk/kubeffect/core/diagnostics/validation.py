@@ -40,10 +40,9 @@ def validate(
     """Each resource with its errors, in the order given. Statuses are not consulted."""
     holders: _Holders = {}
     for policy in sorted((r for r in resources if isinstance(r, EffectPolicy)), key=_key):
+        namespace, name = _key(policy)
         for pattern in policy.spec.actions:
-            holders.setdefault((policy.metadata.namespace, pattern), {})[policy.metadata.name] = (
-                None
-            )
+            holders.setdefault((namespace, pattern), {})[name] = None
     verifiers = {_key(r): r for r in resources if isinstance(r, EffectVerifier)}
     broken = {key: verifier_errors(verifier) for key, verifier in verifiers.items()}
 

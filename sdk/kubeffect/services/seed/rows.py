@@ -1,37 +1,23 @@
 """The rows of a file of seeds. A seed under a wrong key protects nothing, so doubts refuse it."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import IO, NamedTuple
 
 from pydantic_core import from_json
 
 from kubeffect.api.effect import ACTION_PATTERN, MAX_RESULT_BYTES, State
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core.effects.key_text import stray
 from kubeffect.core.effects.keys import check_action, effect_name
-from kubeffect.core.policy.evaluation import Denial, governing
+from kubeffect.core.policy.evaluation import governing
 from kubeffect.core.policy.key_shapes import key_shape
 from kubeffect.core.seeds import Seed
-from kubeffect.services.table import (
-    Fields,
-    InvalidTable,
-    Layout,
-    Table,
-    TableRow,
-    refuse_rewritten,
-    rewritten,
-)
+from kubeffect.services.seed.keys import damage
+from kubeffect.services.table import Fields, InvalidTable, Layout, Table, TableRow
 
 MAX_ROWS = 100_000
 
-# A text marker, a formula, a number made a decimal or cut to 15 digits, and text made a date.
-_REWRITTEN_KEY = re.compile(
-    r"""'.*|=".*"|[0-9]+[.,]00?|[0-9]{1,3}(,[0-9]{3})+|[0-9]{15}00+"""
-    r"|[0-9]{1,2}-[A-Z][a-z]{2}(-[0-9]{2})?|[A-Z][a-z]{2}-[0-9]{2}|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}"
-)
 _NOT_DONE = set(State) - {State.COMMITTED}
 
 
@@ -44,6 +30,7 @@ LAYOUT = Layout(
     is_header={"action", "key"}.issubset,
     header="action and key. Add one",
     is_row=_is_row,
+    takes_other_fields=True,
 )
 
 
@@ -52,15 +39,9 @@ class Row(NamedTuple):
     seed: Seed
 
 
-@dataclass
-class Seeds:
-    rows: list[Row] = field(default_factory=list)
-    repeats: int = 0
-    """How many rows name the key of an earlier one."""
-    unstored: set[str] = field(default_factory=set)
-    """The policies whose `storeResult: false` has dropped a result."""
-    ignored: list[str] = field(default_factory=list)
-    """The titles of columns that mean nothing here."""
+class Seeds(NamedTuple):
+    rows: list[Row]
+    warnings: list[str]
 
 
 def read(
@@ -69,26 +50,42 @@ def read(
     policies: Sequence[EffectPolicy],
     *,
     keep_first: bool = False,
+    exact_keys: bool = False,
+    without_policy: bool = False,
 ) -> Seeds:
-    """`keep_first` allows a key to come again with another result."""
-    table, seeds = Table(source, LAYOUT), Seeds()
+    """Each option waives one check, as the flag of its name does."""
+    table = Table(source, LAYOUT)
     rows: dict[str, Row] = {}
-    policy_of = cache(lambda action: governing(policies, action))
+    warnings: dict[str, None] = {}
+    damaged: list[str] = []
+    repeats = 0
+    policy_of = cache(partial(_policy, policies, namespace, without_policy))
 
     def take(row: TableRow) -> None:
+        nonlocal repeats
         action, key = _identity(row, namespace)
-        policy = _allowing(policy_of(action), key, namespace)
-        result = _result(row) if policy.spec.store_result else None
-        if not policy.spec.store_result and row.fields.get("result", "").strip():
-            seeds.unstored.add(policy.metadata.name)
-        new = Row(row.line, Seed(action, key, result, policy.metadata.name))
-        seeds.repeats += key in rows
+        if not exact_keys and (sign := damage(key)):
+            if not row.is_json:
+                raise ValueError(f"{sign} Export it again, or pass --exact-keys if it is right.")
+            damaged.append(f"line {row.line}: {sign}")
+        if policy := policy_of(action):
+            _check_shape(key, policy)
+            warnings.update(dict.fromkeys(_policy_warnings(policy, row)))
+        result = _result(row) if policy is None or policy.spec.store_result else None
+        new = Row(row.line, Seed(action, key, result, policy.metadata.name if policy else None))
+        repeats += key in rows
         rows[key] = _merged(rows.get(key, new), new, keep_first=keep_first)
         if len(rows) > MAX_ROWS:
             raise InvalidTable(f"it has more than {MAX_ROWS:,} keys. Split it.")
 
     table.for_each(take)
-    seeds.rows, seeds.ignored = list(rows.values()), table.ignored
+    seeds = Seeds(list(rows.values()), list(warnings))
+    if table.ignored:
+        seeds.warnings.append(f"Ignored columns: {', '.join(table.ignored):.200}")
+    if repeats:
+        seeds.warnings.append(f"Rows that repeat a key: {repeats:,}")
+    if damaged:
+        seeds.warnings.append(f"Keys to check: {len(damaged):,}, such as on {damaged[0]}")
     return seeds
 
 
@@ -99,8 +96,6 @@ def _identity(row: TableRow, namespace: str) -> tuple[str, str]:
     check_action(action)
     key = key if row.is_json else key.strip()
     effect_name(key)
-    if not row.is_json:
-        _refuse_changed(key)
     # A sheet from `kubeffect list` has these columns.
     if (state := row.fields.get("state", "").strip().upper()) in _NOT_DONE:
         raise ValueError(f"its state is {state}. Keep only the rows of work that was done.")
@@ -109,32 +104,38 @@ def _identity(row: TableRow, namespace: str) -> tuple[str, str]:
     return action, key
 
 
-def _refuse_changed(key: str) -> None:
-    if what := "a line break" if "\n" in key else stray(key):
-        raise ValueError(f"the key holds {what}. If it is right, give it in JSON Lines.")
-    refuse_rewritten(key, "key")
-    if _REWRITTEN_KEY.fullmatch(key) or _is_misdecoded(key):
-        raise rewritten(key, "key")
+def _policy(
+    policies: Sequence[EffectPolicy], namespace: str, may_be_missing: bool, action: str
+) -> EffectPolicy | None:
+    """The lack of one is how a mistyped action or namespace shows."""
+    policy = governing(policies, action)
+    if isinstance(policy, EffectPolicy):
+        return policy
+    if policy.reason != "NoPolicy":
+        raise ValueError(policy.message)
+    if may_be_missing:
+        return None
+    raise ValueError(
+        f"no EffectPolicy in {namespace} names the action {action}. If both are right, apply the "
+        "policy first, or pass --without-policy."
+    )
 
 
-def _is_misdecoded(text: str) -> bool:
-    """Excel opens UTF-8 as Windows-1252, and saves what it showed."""
-    try:
-        return text.encode("cp1252").decode() != text
-    except UnicodeError:
-        return False
-
-
-def _allowing(policy: EffectPolicy | Denial, key: str, namespace: str) -> EffectPolicy:
-    if isinstance(policy, Denial):
-        raise ValueError(f"in the namespace {namespace}: {policy.message}")
+def _check_shape(key: str, policy: EffectPolicy) -> None:
     if policy.spec.key is not None and not key_shape(policy.spec.key)(key):
         raise ValueError(
             f"no call can have the key {key!r:.80}, because the policy {policy.metadata.name} "
             f"requires {policy.spec.key!r:.200}. Give the whole key, with : and % in a value "
-            "written as %3A and %25."
+            "written as %3A and %25, or correct the policy."
         )
-    return policy
+
+
+def _policy_warnings(policy: EffectPolicy, row: TableRow) -> Iterator[str]:
+    name = policy.metadata.name
+    if policy.spec.observes:
+        yield f"The policy {name} has `mode: Observe`, so a seeded key runs until it enforces."
+    if not policy.spec.store_result and row.fields.get("result", "").strip():
+        yield f"The policy {name} has `storeResult: false`, so results are left out."
 
 
 def _result(row: TableRow) -> str | None:
