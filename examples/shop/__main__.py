@@ -77,7 +77,7 @@ def tell(shop: Shop) -> None:
     def repeat_a_day_later(order: int) -> None:
         shop.skip_a_day()
         shop.place(order)
-        show(order, f"Order {order}: it is queued again, a day later")
+        show(order, f"Order {order}: it is a day old, and is queued again")
 
     click.echo(f"\n{'Without kubeffect':<50}{'charges':>10}{'receipts':>10}{'parcels':>10}")
     old = shop.start_worker(OLD)
@@ -87,11 +87,12 @@ def tell(shop: Shop) -> None:
     shop.fulfil(3)
 
     click.echo("Observing, which protects nothing")
-    run("kubectl apply -f policies.yaml -f verifiers.yaml")
+    run("kubectl apply -f policies.yaml")
     new = shop.start_worker(NEW)
     shop.stop_worker(old)
     lose_a_reply(4)
-    run("kubeffect wait ship:4 --settled")
+    # Only now, so that the retry always comes before the verifier and every run counts the same.
+    run("kubectl apply -f verifiers.yaml && kubeffect wait ship:4 --settled")
     click.echo(f"\n$ kubeffect stats\n{run('kubeffect stats')}")
 
     click.echo("Seeded with the earlier orders, and enforcing")
