@@ -88,6 +88,17 @@ def test_a_row_never_settles_another_effect_of_the_same_name(shop, tmp_path):
     shop.assert_refused(key)
 
 
+def test_a_sheet_asks_before_it_replaces_a_result(shop, tmp_path):
+    key, path = shop.committed(), tmp_path / "rows.jsonl"
+    path.write_text(lines("committed", key).replace("}", ', "result": "other"}'))
+    before = shop.space.effect(key)
+
+    code, shown, _ = at_a_terminal(shop, "resolve", "-f", str(path), answer="n")
+
+    assert "Stored results that this replaces: 1." in shown
+    assert (code, shop.space.effect(key)) == (1, before)
+
+
 def test_fates_print_as_data_and_a_result_that_cannot_be_stored_is_not_called_recorded(shop):
     late, due = shop.committed(), shop.doubt()
     shop.policy(storeResult=False)

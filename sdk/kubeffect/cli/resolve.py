@@ -19,7 +19,7 @@ from kubeffect.cli.output import (
     output_option,
     print_effect,
 )
-from kubeffect.core.effects import history, proposals, resolutions
+from kubeffect.core.effects import proposals
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
@@ -143,8 +143,9 @@ def resolve(
         if proposal is None:
             click.echo(f"It is already {given.outcome}, so nothing was written.", err=True)
         else:
-            must_ask = failed or (in_conflict(effect) and seen is None) or _replaced(proposal)
-            effect = _write(ledger, proposal, dry_run, ask and bool(must_ask), timeout, output)
+            replaces = resolve_file.replaced_result(proposal) is not None
+            must_ask = failed or replaces or (in_conflict(effect) and seen is None)
+            effect = _write(ledger, proposal, dry_run, ask and must_ask, timeout, output)
     except ChangeRefused as error:
         raise SetupError(_in_this_commands_flags(error, effect)) from None
     if output in OBJECT_FORMATS:
@@ -202,14 +203,9 @@ def _consequence(proposal: Proposal, policy: EffectPolicySpec | None) -> str:
         sentences.append("The next attempt gets a new idempotency key.")
     if resolution.result is not None and not proposal.store_result:
         sentences.append(RESULT_DROPPED)
-    elif old := _replaced(proposal):
+    elif old := resolve_file.replaced_result(proposal):
         sentences.append(f"Its result is no longer {visible(timeline.shortened(old))}")
     return " ".join(sentences)
-
-
-def _replaced(proposal: Proposal) -> str | None:
-    is_new = resolutions.corrects_result(proposal.checked, proposal.resolution)
-    return history.stored_result(proposal.checked) if is_new else None
 
 
 def _show(effect: Effect, now: datetime) -> None:
