@@ -91,7 +91,7 @@ def test_a_bad_row_is_named_before_any_row_is_written(shop, seed, key):
 
     assert done.exit_code == 1
     assert "line 4: " in done.stderr
-    assert "names the action refnud" in done.stderr
+    assert "No EffectPolicy allows the action refnud" in done.stderr
     assert shop.effect(key) is None
 
 
@@ -129,7 +129,7 @@ def test_neither_seed_nor_resolve_promises_protection_under_observe(shop, seed, 
     resolved = shop.kubeffect("resolve", key, *flags, role="resolver")
 
     assert "The policy watching has `mode: Observe`" in seeded.stderr
-    assert "has no result to replay" in shown.stdout
+    assert "none is stored" in shown.stdout
     assert "every retry runs" in resolved.stdout
 
 

@@ -121,7 +121,7 @@ def test_a_key_with_a_date_or_a_decimal_in_it_is_taken():
         ('{"action": "refund", "key": "\\ud800"}', "line 1: The key holds a lone surrogate"),
         ('[\n  {"action": "refund", "key": "a"}\n]', "it is a JSON array.*jq"),
         ('{"action": "refund", "key": "a",}', "line 1 is not one JSON object .Expecting property"),
-        (PLAIN + "ship,b", "line 5: no EffectPolicy in shop .* --without-policy"),
+        (PLAIN + "ship,b", "line 5: No EffectPolicy .* shop. .* --without-policy"),
     ],
     ids=lambda value: repr(value[-30:]),
 )

@@ -140,12 +140,12 @@ def _meaning(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> 
         return "It did not happen. A retry is refused until the policy's maxAttempts is raised."
     if state is State.FAILED and approvals.was_ever_denied(effect):
         return "It did not happen. After a denial, another call needs approval."
+    if adoption.is_seeded(effect):
+        return "It happened outside kubeffect. A retry runs nothing, whatever its arguments."
     if state is State.COMMITTED and not is_same_call(Identity.of(attempt), history.owner(effect)):
         return "It happened with other arguments than those above, and only those replay."
     if state is State.COMMITTED and history.stored_result(effect) is None:
         return "It happened. A retry runs nothing, and has no result to replay."
-    if adoption.is_seeded(effect):
-        return "It happened outside kubeffect. A retry runs nothing, whatever its arguments."
     return _MEANINGS[state]
 
 
@@ -158,8 +158,8 @@ def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
     if state is not State.EXECUTING or history.worker_gone(effect):
         for index, sentence in enumerate(timeline.worker_account(effect)):
             yield from _wrapped("" if index else "Worker", sentence)
-    if state is State.COMMITTED and (result := history.stored_result(effect)) is not None:
-        yield "Result", timeline.shortened(result)
+    if state is State.COMMITTED:
+        yield "Result", timeline.shortened(history.stored_result(effect) or "none is stored")
     if approvals.is_pending(effect):
         yield from _approvals(effect, policy.approval_terms if policy else Approvals(), now)
     if said := effect.spec.resolution:

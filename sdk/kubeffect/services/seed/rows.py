@@ -116,8 +116,8 @@ def _policy(
     if may_be_missing:
         return None
     raise ValueError(
-        f"no EffectPolicy in {namespace} names the action {action}. If both are right, apply the "
-        "policy first, or pass --without-policy."
+        f"No EffectPolicy allows the action {action} in the namespace {namespace}. If both are "
+        "right, apply the policy first, or use `seed --without-policy`."
     )
 
 
