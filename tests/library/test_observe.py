@@ -16,7 +16,10 @@ from kubeffect import (
     NotExecuted,
     PolicyDenied,
 )
+from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.effects.history import LISTED_ATTEMPTS
+from kubeffect.engine.policy_cache import PolicyCache
+from kubeffect.store.deadline import Deadline
 from kubeffect.store.kubernetes.errors import ApiError
 from tests.library.shop import Shop, new_key, raises, written
 from tests.support.proxy import DROP_REPLY, DROP_REQUEST
@@ -297,34 +300,38 @@ def test_an_unrecorded_call_that_raised_is_named_but_not_as_done(shop, caplog):
     assert "secret" not in caplog.text
 
 
-def test_a_claim_whose_reply_was_lost_gets_the_outcome_of_the_call_that_ran(shop):
+def go_away_after_the_claim(shop, loses_reply):
+    def at_the_claim(request):
+        if not written(request):
+            return None
+        shop.proxy.before = lambda request: 503
+        return DROP_REPLY if loses_reply else None
+
     go_away(shop)
+    shop.proxy.before = at_the_claim
 
-    def away_after_the_claim(request):
-        if written(request):
-            shop.proxy.before = lambda request: 503
-            return DROP_REPLY
-        return None
 
-    shop.proxy.before = away_after_the_claim
+def test_a_claim_whose_reply_was_lost_gets_the_outcome_of_the_call_that_ran(shop):
+    go_away_after_the_claim(shop, loses_reply=True)
     shop.refund()
     shop.proxy.before = lambda request: None
     shop.reaches("COMMITTED")
     assert shop.sent == 1
 
 
-def test_an_outage_during_a_call_does_not_keep_it_from_binding_and_sending(shop):
-    def bind_in_an_outage():
-        shop.proxy.before = lambda request: 503
-        kubeffect.current().bind(request="r")
+@pytest.mark.parametrize("loses_reply", [False, True])
+def test_facts_that_were_bound_in_an_outage_reach_the_record_of_a_doubt(shop, loses_reply):
+    def bind_twice():
+        kubeffect.current().bind(request="first", account="a")
+        kubeffect.current().bind(request="second")
         shop.proxy.before = lambda request: None
 
-    shop.ledger.call(shop.action, lambda: None, key=new_key())
-    shop.ledger._context.timeout = 1
+    go_away_after_the_claim(shop, loses_reply)
     with pytest.raises(TimeoutError):
-        shop.refund(before=bind_in_an_outage, after=raises(TimeoutError()))
-    eventually(lambda: shop.status["state"] == "AMBIGUOUS")
-    assert (shop.sent, shop.status["facts"]) == (1, {"request": "r"})
+        shop.refund(before=bind_twice, after=raises(TimeoutError()))
+    shop.reaches("AMBIGUOUS")
+    assert (shop.sent, shop.status.get("facts")) == (1, {"request": "second", "account": "a"})
+    assert [each["type"] for each in shop.status.get("conditions", ())] == ["FactReplaced"]
 
 
 def test_with_the_ledger_away_nothing_runs_unless_observe_was_the_last_mode_read(shop):
@@ -344,3 +351,18 @@ def test_an_action_that_no_policy_names_has_no_mode(shop):
     with pytest.raises(PolicyDenied):
         shop.refund()
     assert shop.sent == 0
+
+
+def test_a_slow_read_of_the_policies_does_not_bring_back_an_earlier_mode():
+    def policies(mode):
+        spec = {"actions": ["pay"], "mode": mode}
+        return [EffectPolicy.model_validate({"metadata": {"name": "p"}, "spec": spec})]
+
+    def overtaken():
+        cache.refresh(Deadline())
+        return policies("Observe")
+
+    reads = iter([overtaken, lambda: policies("Enforce")])
+    cache = PolicyCache(lambda deadline: next(reads)())
+    cache.refresh(Deadline())
+    assert not cache.governing("pay").spec.observes

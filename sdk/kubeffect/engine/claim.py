@@ -3,17 +3,19 @@
 import math
 import secrets
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
 
+from kubeffect.api.base import Json
 from kubeffect.api.effect import AttemptSpec, Effect, State
 from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
 from kubeffect.concurrency import ticks
 from kubeffect.core.claims import observing, refusals
 from kubeffect.core.claims.attempts import decide_claim
 from kubeffect.core.claims.claim import Claim, is_own, may_execute, may_have_acted
-from kubeffect.core.effects import reports, write_keys
+from kubeffect.core.effects import leases, reports, write_keys
 from kubeffect.core.effects.idempotency import for_unclaimed_call
 from kubeffect.core.effects.reports import NEVER_STARTED, Report
 from kubeffect.core.messages.subject import Subject
@@ -205,7 +207,7 @@ class _ClaimRequest:
             nonlocal wanted, changed
             self.latest, changed = effect, None
             self.key_may_have_acted = effect is not None and may_have_acted(wanted, effect)
-            if effect is not None and observing.is_recorded(wanted, effect) and wanted.observes:
+            if effect is not None and wanted.observes and observing.is_recorded(wanted, effect):
                 return None
             if effect is not None and (approvals.is_pending(effect) or wanted.observes):
                 # A cached policy may be older than one that asks for approval, or that enforces.
@@ -236,20 +238,21 @@ class _ClaimRequest:
             effect = write(assume=effect, on_conflict=on_conflict)
         return wanted, effect
 
-    def _report(self, report: Report) -> Effect | None:
+    def _report(self, report: Report, binds: Sequence[Json] = ()) -> Effect | None:
         """For a claim that may have been stored, though nobody holds it."""
 
         def decide(effect: Effect | None, now: datetime) -> Effect | None:
             if effect is None or effect.spec.attempt.id != self.attempt_id:
                 return None
+            effect = leases.bind_each(effect, self.attempt_id, binds, now) or effect
             return reports.record(effect.spec.attempt, report, effect, now)
 
         context = self.context
         return change(context.store, Effect, context.namespace, self.intent.name, decide)
 
-    def _report_later(self, report: Report) -> None:
+    def _report_later(self, report: Report, binds: Sequence[Json] = ()) -> None:
         if self.has_written:
-            outbox.keep_trying(partial(self._report, report), _RELEASE_SECONDS)
+            outbox.keep_trying(partial(self._report, report, binds), _RELEASE_SECONDS)
 
     def _give_up(self) -> Effect:
         """The claim is ours, but by the time we learnt so it no longer allowed a start."""

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -11,7 +11,6 @@ from kubeffect.api.effect import Effect
 from kubeffect.api.policy import EffectPolicySpec
 from kubeffect.concurrency import native_lock
 from kubeffect.core.effects import leases, reports
-from kubeffect.core.effects.arguments import storable
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
 from kubeffect.core.effects.transitions import has_live_lease, in_conflict
@@ -67,12 +66,14 @@ class HeldClaim(Permit):
         return end if end < self._renew_until else None
 
     def bind(self, facts: Json) -> bool:
+        self._bind([facts])
+        return self.may_send()
+
+    def _bind(self, binds: Sequence[Json]) -> None:
         def add(effect: Effect, now: datetime) -> Effect | None:
-            merged = storable((effect.status.facts or {}) | facts)
-            return leases.bind(effect, self.attempt.id, merged, now)
+            return leases.bind_each(effect, self.attempt.id, binds, now)
 
         self._change(add, self.context.timeout)
-        return self.may_send()
 
     def may_send(self) -> bool:
         effect = self._known
@@ -150,23 +151,23 @@ class HeldClaim(Permit):
 class ObservedClaim(HeldClaim):
     """A claim under `mode: Observe`, where no trouble with the ledger keeps a call from sending."""
 
-    _unwritten_facts: Json | None = None
+    _unwritten: Sequence[Json] = ()
 
     def may_send(self) -> bool:
         return True
 
     def bind(self, facts: Json) -> bool:
-        facts = storable((self._unwritten_facts or {}) | facts)
+        binds = [*self._unwritten, facts]
         try:
-            super().bind(facts)
-            self._unwritten_facts = None
+            self._bind(binds)
+            self._unwritten = ()
         except StoreError:
-            self._unwritten_facts = facts
+            self._unwritten = binds
         return True
 
     def _report(self, report: Report) -> Effect | None:
-        if self._unwritten_facts and report.reason is Reason.RAISED:
-            super().bind(self._unwritten_facts)  # A verifier will need them.
+        if self._unwritten and report.reason is Reason.RAISED:
+            self._bind(self._unwritten)  # A verifier will need them.
         return super()._report(report)
 
 

@@ -1,4 +1,4 @@
-"""Leave to run one call: a held claim or, under `mode: Observe`, a call with no claim."""
+"""Permission to run one call: a held claim or, under `mode: Observe`, a call with no claim."""
 
 from abc import ABC, abstractmethod
 

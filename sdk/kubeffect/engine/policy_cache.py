@@ -46,7 +46,8 @@ class PolicyCache:
         # One caller refreshes a little early, while the others go on with what is cached.
         self._refresh_at = now + MAX_AGE - 0.5
         policies = self._read(deadline)
-        self._snapshot = _Snapshot(now, policies)
+        if now >= self._snapshot.read_at:  # Or a slow reply could bring back `mode: Observe`.
+            self._snapshot = _Snapshot(now, policies)
         return policies
 
     def governing(self, action: str) -> EffectPolicy | Denial:

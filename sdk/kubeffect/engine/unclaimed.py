@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import AttemptSpec, Effect
@@ -38,7 +38,10 @@ class Unclaimed(Permit):
 
 
 class Unrecorded(Unclaimed):
-    """The ledger did not take it, so the log is its only record."""
+    """The ledger did not answer, so the log may be its only record.
+
+    Its claim may have been stored all the same. `report_later` gives that claim its outcome.
+    """
 
     def __init__(
         self,
@@ -49,12 +52,17 @@ class Unrecorded(Unclaimed):
         *,
         action: str,
         cause: str,
-        report_later: Callable[[Report], None],
+        report_later: Callable[[Report, Sequence[Json]], None],
     ) -> None:
         super().__init__(context, subject, attempt, policy)
         self._action = action
         self._report_later = report_later
+        self._binds: list[Json] = []
         self._warn(f"runs with no record, because its policy observes. The ledger said: {cause}")
+
+    def bind(self, facts: Json) -> bool:
+        self._binds.append(facts)
+        return True
 
     def finish(self, report: Report) -> Effect | None:
         if report.reason is Reason.RETURNED:
@@ -65,7 +73,7 @@ class Unrecorded(Unclaimed):
             self._warn("had no record, and did nothing")
         else:
             self._warn("had no record, and may have acted. Look it up before you enforce")
-        self._report_later(report)
+        self._report_later(report, self._binds if report.reason is Reason.RAISED else ())
         return None
 
     def _warn(self, what: str) -> None:

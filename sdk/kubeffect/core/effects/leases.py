@@ -1,10 +1,12 @@
 """A running attempt's lease: its holder extends it, and the operator reports its lapse."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.api.times import format_time
+from kubeffect.core.effects.arguments import storable
 from kubeffect.core.effects.transaction_fact import NOT_ALONE
 from kubeffect.core.effects.transitions import (
     FACT_REPLACED,
@@ -38,6 +40,17 @@ def bind(effect: Effect, attempt_id: str, facts: Json, now: datetime) -> Effect 
         message = f"The attempt bound {replaced} again, and may have sent under the earlier value."
         effect = with_condition(effect, FACT_REPLACED, "BoundAgain", message, now)
     return heard_from_worker(effect, now).with_status(facts=facts)
+
+
+def bind_each(
+    effect: Effect, attempt_id: str, binds: Iterable[Json], now: datetime
+) -> Effect | None:
+    """Add these to the facts, one after another, so that a value that was replaced is noticed."""
+    bound = None
+    for facts in binds:
+        effect = bound or effect
+        bound = bind(effect, attempt_id, storable((effect.status.facts or {}) | facts), now)
+    return bound
 
 
 def _replaced(before: Json, after: Json) -> str | None:
