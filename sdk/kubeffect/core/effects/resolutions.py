@@ -3,6 +3,8 @@
 import json
 from datetime import datetime
 
+from pydantic_core import from_json
+
 from kubeffect.api.effect import MAX_RESULT_BYTES, Effect, Entry, Resolution, Source, State
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
@@ -166,11 +168,12 @@ def is_free(effect: Effect) -> bool:
 
 
 def is_storable_json(text: str) -> bool:
-    if len(text.encode(errors="surrogatepass")) > MAX_RESULT_BYTES:
+    """By the parser that a replay uses, which is stricter than Python's own."""
+    if len(data := text.encode(errors="surrogatepass")) > MAX_RESULT_BYTES:
         return False
     try:
-        json.loads(text)
-    except (ValueError, RecursionError):
+        from_json(data, allow_inf_nan=False)
+    except ValueError:
         return False
     return True
 
