@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubeffect.api.observation import Binding
-from kubeffect.api.verifier import Criteria
+from kubeffect.api.verifier import Criteria, EffectVerifier
 from kubeffect.core.effects import leases, write_keys
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.write_keys import Write
+from kubeffect.core.verification.evidence import new_check
 from kubeffect.core.verification.judge import Page, judge
 from tests.core.test_decisions import Record
 
@@ -51,6 +52,19 @@ def test_a_refusal_of_one_write_does_not_fail_an_attempt_that_made_several():
     record.now += timedelta(minutes=2)
     record.observe("absent", record.check(window=60))
     assert record.state == "FAILED"
+
+
+def test_no_absence_from_a_pod_fails_an_attempt_that_made_several():
+    record, pod = Record(), {"containers": [{"name": "check", "image": "check"}]}
+    spec = {"strength": "IndependentSystem", "absenceIsFinalAfter": "1s", "pod": pod}
+    verifier = EffectVerifier.model_validate({"metadata": {"name": "v"}, "spec": spec})
+    attempt = record.claim()
+    facts = write_keys.facts_of(attempt.idempotency_key, FIRST, OTHER)
+    record.write(leases.bind(record.effect, attempt.id, facts, record.now))
+    record.report(attempt, Reason.RAISED)
+    record.now += timedelta(minutes=2)
+    record.observe("absent", new_check(record.effect, None, verifier, "job", record.now))
+    assert record.state == ("AMBIGUOUS", "OutcomeUnknown")
 
 
 @pytest.mark.parametrize(("name", "observed"), [("idempotencyKey", "unknown"), ("key", "absent")])

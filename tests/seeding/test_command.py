@@ -66,6 +66,12 @@ def test_a_missing_result_can_be_filled_in_on_the_sheet(shop, seed, refund, prov
     assert (refund(), provider.writes) == ("re_1", [])
 
 
+def test_a_result_in_another_order_is_not_called_another(seed, key):
+    seed(f'refund,{key},"{{""a"":1,""b"":2}}"\n')
+
+    assert seed(f'refund,{key},"{{""b"": 2, ""a"": 1}}"\n').stderr == ""
+
+
 def test_a_second_run_writes_only_what_the_first_did_not(shop, seed, key):
     seed(f"refund,{key},re_1\n")
     before = shop.effect(key)

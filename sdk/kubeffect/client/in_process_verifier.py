@@ -12,7 +12,7 @@ from kubeffect.client import hooks
 from kubeffect.client.executor import Executor
 from kubeffect.core.effects import history
 from kubeffect.core.verification import evidence
-from kubeffect.core.verification.finality import HookCheck, facts_digest
+from kubeffect.core.verification.finality import HookCheck, facts_digest, window_for_own_code
 from kubeffect.engine import hook_checks, threads
 from kubeffect.engine.context import LedgerContext
 
@@ -40,7 +40,7 @@ class InProcessVerifier:
             facts_digest=facts_digest(effect),
             quiet_since=history.quiet_since(effect),
             strength=options.strength,
-            absence_is_final_after=options.absence_is_final_after,
+            absence_is_final_after=window_for_own_code(effect, options.absence_is_final_after),
             min_strength=policy.spec.min_strength,
             started_at=now,
         )

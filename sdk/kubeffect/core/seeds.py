@@ -10,6 +10,7 @@ from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import ANY_ARGUMENTS
 from kubeffect.core.effects.keys import effect_name, idempotency_key
+from kubeffect.core.effects.resolutions import is_same_result
 from kubeffect.core.effects.transitions import contradict, has_live_lease, in_conflict, known_state
 
 WAIT_FOR_A_CALL = timedelta(seconds=5)
@@ -52,7 +53,7 @@ def decide_seed(
     if is_weighed and in_conflict(current):
         return SeedOutcome.CONFLICT, None
     if current.status.state is State.COMMITTED:
-        is_same = seed.result in (None, history.stored_result(current))
+        is_same = seed.result is None or is_same_result(seed.result, history.stored_result(current))
         return SeedOutcome.UNCHANGED if is_same else SeedOutcome.OTHER_RESULT, None
     if is_weighed:
         return SeedOutcome.OVERRULED, None

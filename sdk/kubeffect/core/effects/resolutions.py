@@ -137,8 +137,11 @@ def amends(effect: Effect, resolution: Resolution) -> bool:
 def corrects_result(effect: Effect, resolution: Resolution) -> bool:
     if effect.status.state is not State.COMMITTED or resolution.result is None:
         return False
-    stored = history.stored_result(effect)
-    return stored is None or _content(stored) != _content(resolution.result)
+    return not is_same_result(resolution.result, history.stored_result(effect))
+
+
+def is_same_result(one: str, other: str | None) -> bool:
+    return other is not None and _content(one) == _content(other)
 
 
 def _content(text: str) -> object:

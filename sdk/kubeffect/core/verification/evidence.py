@@ -130,6 +130,8 @@ def new_check(
 ) -> Check:
     """Fixes all that the verdict rests on, so that a later edit changes none of it."""
     window, postgres = verifier.spec.absence_is_final_after, verifier.spec.postgres
+    if verifier.spec.pod:
+        window = finality.window_for_own_code(effect, window)
     return Check(
         job=job,
         request=open_request(effect),

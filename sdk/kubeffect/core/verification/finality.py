@@ -5,12 +5,15 @@ import json
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import TypeVar
 
 from kubeffect.api.effect import Check, Effect, State
 from kubeffect.api.observation import Observation
 from kubeffect.api.verifier import Strength
 from kubeffect.core.effects import history, idempotency, write_keys
 from kubeffect.core.effects.transitions import FACT_REPLACED, condition, has_live_lease
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class MissingProof(StrEnum):
     READ_TOO_SOON = "The read began before the last news of its worker."
     REPLACED_FACT = "The attempt replaced a fact, and nobody looked under the earlier value."
     OTHER_ATTEMPTS_REFUSAL = "The provider's refusal does not name this attempt in finalityFor."
-    SEVERAL_WRITES = "The attempt made several writes, and a refusal speaks for only one."
+    SEVERAL_WRITES = "The attempt made several writes, and this answer may speak for only one."
     RAN_UNCLAIMED = "Under mode: Observe another call ran beside it, so only a person can say."
     NO_WINDOW = "It has no absenceIsFinalAfter, and the provider gave no refusal."
     WINDOW_OPEN = "Its absenceIsFinalAfter had not passed."
@@ -49,6 +52,11 @@ def facts_digest(effect: Effect) -> str | None:
     if not effect.status.facts:
         return None
     return hashlib.sha256(json.dumps(effect.status.facts, sort_keys=True).encode()).hexdigest()
+
+
+def window_for_own_code(effect: Effect, window: T | None) -> T | None:
+    """Nobody sees where a hook or a pod looks, and the attempt's key finds only its first write."""
+    return None if write_keys.has_several(effect.status.facts) else window
 
 
 def missing_proof(
@@ -79,9 +87,9 @@ def missing_proof(
     window = None if absence.needs_finality_ref else check.absence_is_final_after
     if window and check.started_at >= quiet_since + timedelta(seconds=window):
         return None
-    if _has_refusal(absence):
-        if has_several_writes:
-            return MissingProof.SEVERAL_WRITES
+    if has_several_writes and not window:
+        return MissingProof.SEVERAL_WRITES
+    if _has_refusal(absence) and not has_several_writes:
         return MissingProof.OTHER_ATTEMPTS_REFUSAL
     return MissingProof.WINDOW_OPEN if window else MissingProof.NO_WINDOW
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import IO, NamedTuple
 
-from pydantic_core import from_json
-
 from kubeffect.api.effect import ACTION_PATTERN, MAX_RESULT_BYTES, State
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.effects.keys import check_action, effect_name
+from kubeffect.core.effects.resolutions import is_same_result, is_storable_json
 from kubeffect.core.policy.evaluation import governing
 from kubeffect.core.policy.key_shapes import key_shape
 from kubeffect.core.seeds import Seed
@@ -140,21 +139,12 @@ def _policy_warnings(policy: EffectPolicy, row: TableRow) -> Iterator[str]:
 
 def _result(row: TableRow) -> str | None:
     result = row.result()
-    if result is not None and not _can_replay(result):
+    if result is not None and not is_storable_json(result):
         raise ValueError(
             f"the result must be plain text or JSON, of at most {MAX_RESULT_BYTES:,} bytes. "
             'What starts with {, [ or " is read as JSON.'
         )
     return result
-
-
-def _can_replay(result: str) -> bool:
-    """By the parser that a caller will use, which is stricter than Python's own."""
-    try:
-        from_json(result, allow_inf_nan=False)
-    except ValueError:
-        return False
-    return len(result.encode()) <= MAX_RESULT_BYTES
 
 
 def _merged(first: Row, again: Row, *, keep_first: bool) -> Row:
@@ -165,7 +155,9 @@ def _merged(first: Row, again: Row, *, keep_first: bool) -> Row:
         )
     if first.seed.result is None:
         return Row(first.line, again.seed)
-    if again.seed.result not in (None, first.seed.result) and not keep_first:
+    if again.seed.result and not (
+        keep_first or is_same_result(first.seed.result, again.seed.result)
+    ):
         raise ValueError(
             f"line {first.line} has this key with another result, so the call may have been made "
             "twice. Remove one of the rows, or pass --keep-first."
