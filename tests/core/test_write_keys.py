@@ -55,7 +55,7 @@ def test_a_refusal_of_one_write_does_not_fail_an_attempt_that_made_several():
 
 
 def test_no_absence_from_a_pod_fails_an_attempt_that_made_several():
-    record, pod = Record(), {"containers": [{"name": "check", "image": "check"}]}
+    record, pod = Record(), {"image": "check"}
     spec = {"strength": "IndependentSystem", "absenceIsFinalAfter": "1s", "pod": pod}
     verifier = EffectVerifier.model_validate({"metadata": {"name": "v"}, "spec": spec})
     attempt = record.claim()

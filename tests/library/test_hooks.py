@@ -13,6 +13,7 @@ import pytest
 import kubeffect
 from kubeffect import AmbiguousEffect, Found
 from kubeffect.api.effect import Check, Effect
+from kubeffect.core.effects.write_keys import FIRST_ENDPOINT
 from kubeffect.core.verification import evidence
 from kubeffect.store.kubernetes.store import KubernetesStore
 from kubeffect.store.writes import update
@@ -144,6 +145,21 @@ def test_the_window_counts_from_when_the_read_began(shop):
     assert shop.sent == 0
     shop.refund(reconcile=slow, absence_is_final_after=window)
     assert shop.sent == 1
+
+
+def test_no_hook_frees_an_attempt_whose_writes_had_keys_of_their_own(shop):
+    def two_writes():
+        kubeffect.current().bind(**{FIRST_ENDPOINT: "first"})
+        raise TimeoutError
+
+    shop.ledger = shop.space.ledger(SETTLER)
+    with pytest.raises(TimeoutError):
+        shop.refund(before=two_writes)
+    ended = Effect.model_validate(shop.space.effect(shop.key)).status.history[-1].at
+    eventually(lambda: shop.ledger._context.now() > ended + timedelta(seconds=1))
+
+    assert "several writes" in str(refused(shop, lookup(shop), absence_is_final_after=1))
+    assert shop.sent == 0
 
 
 def final(records, **criteria):

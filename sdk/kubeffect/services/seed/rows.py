@@ -155,9 +155,8 @@ def _merged(first: Row, again: Row, *, keep_first: bool) -> Row:
         )
     if first.seed.result is None:
         return Row(first.line, again.seed)
-    if again.seed.result and not (
-        keep_first or is_same_result(first.seed.result, again.seed.result)
-    ):
+    is_same = again.seed.result is None or is_same_result(first.seed.result, again.seed.result)
+    if not (is_same or keep_first):
         raise ValueError(
             f"line {first.line} has this key with another result, so the call may have been made "
             "twice. Remove one of the rows, or pass --keep-first."
