@@ -100,6 +100,8 @@ def test_a_task_that_is_redelivered_during_a_long_call_waits_for_its_result(
 def test_an_error_comes_out_of_the_result_backend_as_it_went_in(serializer):
     @kubeffect.protect("payments.refund", key="refund:{url}", integrated_only=True)
     def refund(url):
+        if url == "lost":
+            raise TimeoutError
         httpx.Client(transport=Transport()).post(url)
 
     def through_the_backend(url):
@@ -113,8 +115,8 @@ def test_an_error_comes_out_of_the_result_backend_as_it_went_in(serializer):
     app.conf.result_accept_content = [serializer]
     with kubeffect.use(MemoryLedger()), refusing() as port:
         _, refusal = through_the_backend(f"http://127.0.0.1:{port}")
-        through_the_backend("no URL")
-        sent, doubt = through_the_backend("no URL")
+        through_the_backend("lost")
+        sent, doubt = through_the_backend("lost")
 
     assert type(refusal) is kubeffect.NotExecuted
     assert (type(doubt), str(doubt), doubt.key) == (kubeffect.AmbiguousEffect, str(sent), sent.key)
