@@ -16,7 +16,7 @@ def test_a_mismatch_names_the_recorded_argument_and_never_its_value_or_another_k
         shop.ledger.call(shop.action, lambda **_: None, key=shop.key, kwargs=arguments)
 
     deliver(["first"])
-    with pytest.raises(ArgumentsMismatch, match=r"event\.delivery\.attempts differs") as recorded:
+    with pytest.raises(ArgumentsMismatch, match=r"event\.delivery\.attempts` differs") as recorded:
         deliver(["second"])
     with pytest.raises(ArgumentsMismatch, match="not known") as unrecorded:
         deliver(["first"], signature="other")
@@ -36,7 +36,7 @@ def test_a_mismatch_names_a_recorded_argument_that_only_one_call_has(shop, other
     path = "event.note" if other else "event"
     for events in [{"id": 1, "note": "x"}, other], [other, {"id": 1, "note": "x"}]:
         deliver(key := new_key(), events[0])
-        with pytest.raises(ArgumentsMismatch, match=f"argument {path} differs"):
+        with pytest.raises(ArgumentsMismatch, match=f"argument `{path}` differs"):
             deliver(key, events[1])
 
 

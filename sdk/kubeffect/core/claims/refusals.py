@@ -124,7 +124,7 @@ def _mismatch_advice(claim: Claim, effect: Effect) -> str:
         return ""
     path = _differing_argument(claim, effect)
     which = (
-        f"The argument {visible(path)} differs."
+        f"The argument `{visible(path)}` differs."
         if path
         else "Which one differs is not known: only those in the policy's `record` are stored."
     )
