@@ -26,12 +26,13 @@ from kubeffect.cli.output import (
 )
 from kubeffect.cli.timeline import moment
 from kubeffect.core.effects import adoption, history
-from kubeffect.core.effects.identity import ANY_ARGUMENTS, Identity, is_same_call
+from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages.cluster_flags import suggests_a_command
 from kubeffect.core.policy import approvals, retries
+from kubeffect.core.seeds import was_created_by_seed
 from kubeffect.core.verification.evidence import open_request
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services.policy import spec_reader
@@ -100,7 +101,7 @@ def _asked(effect: Effect) -> Iterator[Line]:
     yield "Effect", f"{effect.metadata.namespace}/{effect.metadata.name}"
     yield "Action", effect.spec.action
     yield "Key", effect.spec.key
-    if attempt.arguments_digest == ANY_ARGUMENTS:
+    if was_created_by_seed(effect):
         yield "Arguments", "any, since it was seeded"
         return  # No attempt was made, and no provider was given its idempotency key.
     yield "Arguments", _as_json(attempt.arguments) if attempt.arguments else "none are recorded"

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import AttemptSpec, Effect, State
-from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
+from kubeffect.api.policy import EffectPolicySpec
 from kubeffect.concurrency import ticks
 from kubeffect.core.claims import observing, refusals
 from kubeffect.core.claims.attempts import decide_claim
@@ -51,7 +51,7 @@ def claim(
     trace_id: str | None = None,
 ) -> ClaimResult:
     """One try at a key. It blocks."""
-    is_hurried = ticks() < context.hurry_until and _observing_policy(context, intent) is not None
+    is_hurried = ticks() < context.hurry_until and context.policies.observing(intent.action)
     if is_hurried:
         deadline = Deadline(min(context.timeout, _HURRIED_TIMEOUT))
     request = _ClaimRequest(context, intent, deadline, has_waited, trace_id)
@@ -68,12 +68,6 @@ def claim(
         return Refusal(error)
     context.hurry_until = -math.inf
     return result
-
-
-def _observing_policy(context: LedgerContext, intent: Intent) -> EffectPolicySpec | None:
-    """With the ledger away, the last mode that was read decides."""
-    policy = context.policies.governing(intent.action)
-    return policy.spec if isinstance(policy, EffectPolicy) and policy.spec.observes else None
 
 
 def too_late(subject: Subject) -> LedgerUnavailable:
@@ -132,7 +126,7 @@ class _ClaimRequest:
     @cached_property
     def observing_policy(self) -> EffectPolicySpec | None:
         """Asked once, so that a claim is never both released and run."""
-        return _observing_policy(self.context, self.intent)
+        return self.context.policies.observing(self.intent.action)
 
     def unrecorded(self, policy: EffectPolicySpec, cause: str) -> Unrecorded:
         return Unrecorded(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from kubeffect.api.policy import EffectPolicy
+from kubeffect.api.policy import EffectPolicy, EffectPolicySpec
 from kubeffect.concurrency import ticks
 from kubeffect.core.policy import evaluation
 from kubeffect.core.policy.evaluation import Denial, Grant, PolicyInput
@@ -53,3 +53,8 @@ class PolicyCache:
     def governing(self, action: str) -> EffectPolicy | Denial:
         """Among the policies that were last read."""
         return self._snapshot.governing(action)
+
+    def observing(self, action: str) -> EffectPolicySpec | None:
+        """Its policy, if that observes. With the ledger away, the last mode read decides."""
+        policy = self.governing(action)
+        return policy.spec if isinstance(policy, EffectPolicy) and policy.spec.observes else None

@@ -52,7 +52,7 @@ async def prepare(
     try:
         return await _recorded_one(call, as_sent, records)
     except LedgerUnavailable:
-        if not records.last_observed(executor.action):
+        if not records.context.policies.observing(executor.action):
             raise
         return call
 

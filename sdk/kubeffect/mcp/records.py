@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import TypeVar
 
 from kubeffect.api.effect import Effect
-from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import RunOutcome
 from kubeffect.concurrency import pauses
 from kubeffect.core.effects.keys import effect_name
@@ -36,11 +35,7 @@ class Records:
         policies = self.context.policies
         with suppress(LedgerUnavailable):
             await self._offload(lambda: policies.refresh(self.context.deadline()))
-        return self.last_observed(action)
-
-    def last_observed(self, action: str) -> bool:
-        policy = self.context.policies.governing(action)
-        return isinstance(policy, EffectPolicy) and policy.spec.observes
+        return policies.observing(action) is not None
 
     async def get(self, name: str) -> Effect | None:
         effect = await self.get_of_any_action(name)

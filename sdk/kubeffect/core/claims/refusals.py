@@ -102,8 +102,7 @@ def unsettled(
 
 def _way_out_of_doubt(effect: Effect, verification: Verification | None) -> tuple[str, str]:
     """What is being done about it, and the command to run next."""
-    status, meta = effect.status, effect.metadata
-    wait = f"kubeffect wait {meta.name} -n {meta.namespace} --settled"
+    status, wait = effect.status, commands.wait_until_settled(effect)
     if status.check:
         return " A verifier is checking it now.", wait
     if due := status.schedule and status.schedule.next_check_at:

@@ -7,7 +7,6 @@ So nothing that ends (a report, a verdict, a decision) is ever turned away.
 from datetime import datetime
 from enum import StrEnum
 from itertools import takewhile
-from typing import Any
 
 from kubeffect.api.effect import MAX_HISTORY, Effect, Entry, Evidence, Source, State
 from kubeffect.api.worker import WorkerGone
@@ -44,12 +43,10 @@ class Reason(StrEnum):
     RESULT_CORRECTED = "ResultCorrected"
 
 
-def new_entry(
-    effect: Effect, source: Source, reason: Reason, by: str, at: datetime, **fields: Any
-) -> Entry:
-    """Unless `fields` say otherwise, it is about the latest attempt, and keeps the state."""
-    fields = {"attempt": effect.spec.attempt.number, "state": effect.status.state} | fields
-    return Entry(at=at, by=by, source=source, reason=reason, **fields)
+def new_entry(effect: Effect, source: Source, reason: Reason, by: str, at: datetime) -> Entry:
+    """One about the latest attempt, that keeps the state."""
+    number, state = effect.spec.attempt.number, effect.status.state
+    return Entry(at=at, by=by, attempt=number, source=source, reason=reason, state=state)
 
 
 def entries_of(effect: Effect, attempt: int) -> list[Entry]:

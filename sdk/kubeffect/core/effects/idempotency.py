@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 from uuid import UUID
 
-from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, Digests, Effect, Source
+from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, Digests, Effect
 from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import ANY_ARGUMENTS, Identity, is_same_call
 from kubeffect.core.effects.keys import KeyTemplate, idempotency_key
+from kubeffect.core.effects.transitions import WITNESSES
 from kubeffect.errors import InvalidCall
 
 KeyFormat = Literal["hex", "uuid"]
@@ -154,8 +155,7 @@ def must_be_listed(effect: Effect, last: Digests, options: IdempotencyOptions) -
     """
     if last.idempotency_key == _key_of(Identity.of(last), _replaced_before(effect)):
         return False
-    witnesses = (Source.VERIFIER, Source.RESOLUTION)
-    had_a_doubt = any(entry.source in witnesses for entry in effect.status.history)
+    had_a_doubt = any(entry.source in WITNESSES for entry in effect.status.history)
     return had_a_doubt or last.idempotency_key == options.adopted
 
 

@@ -12,15 +12,15 @@ from kubeffect.api.base import Condition
 from kubeffect.api.effect import MAX_MESSAGE_LENGTH, Attention, Effect, Entry, Source, State
 from kubeffect.core.effects.arguments import printable
 
-_WITNESSES = (Source.VERIFIER, Source.RESOLUTION)
-_CONTRADICTORS = (Source.CALLER, Source.EXECUTOR, *_WITNESSES, Source.RESTORE)
+WITNESSES = (Source.VERIFIER, Source.RESOLUTION)
+_CONTRADICTORS = (Source.CALLER, Source.EXECUTOR, *WITNESSES, Source.RESTORE)
 
 MOVES: dict[tuple[State, State], tuple[Source, ...]] = {
-    (State.EXECUTING, State.COMMITTED): (Source.EXECUTOR, *_WITNESSES),
-    (State.EXECUTING, State.FAILED): (Source.EXECUTOR, *_WITNESSES),
+    (State.EXECUTING, State.COMMITTED): (Source.EXECUTOR, *WITNESSES),
+    (State.EXECUTING, State.FAILED): (Source.EXECUTOR, *WITNESSES),
     (State.EXECUTING, State.AMBIGUOUS): (Source.EXECUTOR, Source.CALLER),
-    (State.AMBIGUOUS, State.COMMITTED): _WITNESSES,
-    (State.AMBIGUOUS, State.FAILED): _WITNESSES,
+    (State.AMBIGUOUS, State.COMMITTED): WITNESSES,
+    (State.AMBIGUOUS, State.FAILED): WITNESSES,
     (State.FAILED, State.EXECUTING): (Source.CALLER,),
     (State.FAILED, State.AMBIGUOUS): _CONTRADICTORS,
     (State.FAILED, State.PENDING_APPROVAL): (Source.CALLER,),

@@ -21,6 +21,10 @@ def reconcile(effect: Effect) -> str:
     return f"kubectl annotate effect {_subject(effect)} {request} --overwrite"
 
 
+def wait_until_settled(effect: Effect) -> str:
+    return f"kubeffect wait {_subject(effect)} --settled"
+
+
 def approve(effect: Effect) -> str:
     return f"kubeffect approve {_attempt(effect)}"
 

@@ -87,12 +87,8 @@ def governing(policies: Iterable[EffectPolicy], action: str) -> EffectPolicy | D
     return winners[0]
 
 
-def evaluate(policies: Iterable[EffectPolicy], call: PolicyInput) -> Grant | Denial:
-    return under(governing(policies, call.action), call)
-
-
 def under(policy: EffectPolicy | Denial, call: PolicyInput) -> Grant | Denial:
-    """`evaluate`, given what `governing` said."""
+    """What Enforce does with a call, given what `governing` said."""
     if isinstance(policy, Denial):
         return policy
     if denial := _wrong_key(policy, call):
