@@ -85,7 +85,7 @@ spec:
                   a request. Omitted: only a finalityRef makes absence final.'
               timeout:
                 default: 2m
-                description: The deadline of the Job that runs one check.
+                description: The deadline of a Job. A check that it has no time to begin runs in the next.
                 maxLength: 21
                 minLength: 2
                 pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
@@ -93,6 +93,12 @@ spec:
                 x-kubernetes-validations:
                 - message: must be at least 1s
                   rule: duration(self) >= duration('1s')
+              maxRequestsPerSecond:
+                default: 50
+                description: How many requests its checks may make in a second, in all. It may be a fraction.
+                  A `pod` verifier's program makes its own requests, so there it caps the Jobs that start.
+                maximum: 10000
+                type: number
               http:
                 required:
                 - match

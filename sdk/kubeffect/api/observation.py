@@ -5,6 +5,8 @@ from pydantic import Field, JsonValue
 from kubeffect.api.base import Json, Model, TextEnum
 
 BINDING_VARIABLE = "KUBEFFECT_BINDING"
+# For a built-in kind, in place of that: a file with a list of them.
+BINDINGS_VARIABLE = "KUBEFFECT_BINDINGS"
 VERIFIER_VARIABLE = "KUBEFFECT_VERIFIER"
 OUTPUT_VARIABLE = "KUBEFFECT_OUTPUT"
 # "false" if the answer must hold no result: whoever may read pods can read an answer.

@@ -386,7 +386,10 @@ class VerifierSpec(Choice):
     worker was seen to be gone. Make it longer than the provider can take to show a request.
     Omitted: only a finalityRef makes absence final."""
     timeout: Duration = Field(default=timedelta(minutes=2), json_schema_extra=at_least("1s"))
-    """The deadline of the Job that runs one check."""
+    """The deadline of a Job. A check that it has no time to begin runs in the next."""
+    max_requests_per_second: float = Field(default=50, gt=0, le=10_000)
+    """How many requests its checks may make in a second, in all. It may be a fraction. A `pod`
+    verifier's program makes its own requests, so there it caps the Jobs that start."""
     http: HttpSource | None = None
     """Read records from a JSON API."""
     postgres: PostgresSource | None = None

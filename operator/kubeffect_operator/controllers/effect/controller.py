@@ -14,7 +14,6 @@ from kubeffect.api.effect import Effect
 from kubeffect.core import schedules
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.transitions import has_live_lease
-from kubeffect.core.policy import approvals
 from kubeffect.core.verification.evidence import open_request
 from kubeffect_operator.controllers.effect import duties, verification
 from kubeffect_operator.controllers.effect.exits import ExitTracker
@@ -94,9 +93,8 @@ class EffectController:
         now = self._store.now()
         if (left := _lease_left(effect, now)) is not None or note_lapse(effect, now):
             self._leases.add(key, left or 0)
-        is_denied = approvals.is_pending(effect) and approvals.denials(effect)
-        if effect.spec.resolution or is_denied or open_request(effect) is not None:
-            self._effects.hurry(key)  # A person is waiting.
+        if duties.is_awaited(effect, now) or open_request(effect) is not None:
+            self._effects.hurry(key)
         elif (
             key in self._scheduled
             or self.exits.is_due(effect)
@@ -140,10 +138,8 @@ class EffectController:
         effect = store.get(Effect, *key)
         if effect is not None:
             work = Reconciliation(store, self.exits.note(effect))
-            duties.report_lapse(work)
-            duties.record_denial(work)
-            duties.answer_resolution(work)
-            duties.note_schedule(work)
+            duties.do_all(work)
+            verification.note_schedule(work)
             # Taken first: a check that falls due during the pass is then either run or awaited.
             due, now = schedules.next_check_at(work.effect), store.now()
             next_check = (due - now).total_seconds() if due and due > now else None

@@ -3,12 +3,23 @@
 from datetime import datetime
 
 from kubeffect.api.effect import Effect
-from kubeffect.core import schedules
 from kubeffect.core.effects import leases, resolutions
 from kubeffect.core.effects.transitions import LEASE_EXPIRED, RESOLUTION_REJECTED, condition
 from kubeffect.core.policy import approvals
 from kubeffect_operator.controllers.effect.reconciliation import Reconciliation
 from kubeffect_operator.telemetry import logs, metrics
+
+
+def is_awaited(effect: Effect, now: datetime) -> bool:
+    """Whether somebody has said something that the record has yet to show."""
+    is_denied = approvals.is_pending(effect) and approvals.denials(effect)
+    return bool(effect.spec.resolution or is_denied)
+
+
+def do_all(work: Reconciliation) -> None:
+    report_lapse(work)
+    record_denial(work)
+    answer_resolution(work)
 
 
 def report_lapse(work: Reconciliation) -> None:
@@ -41,9 +52,3 @@ def answer_resolution(work: Reconciliation) -> None:
             message = "Recorded a resolution"
         metrics.count(metrics.RESOLUTIONS, work.namespace, outcome)
         logs.decided(effect, reason, message, outcome=outcome, by=resolution.by)
-
-
-def note_schedule(work: Reconciliation) -> None:
-    if work.effect.status.check is None:
-        plan = work.plan()
-        work.update_if_unchanged(lambda current, now: schedules.note(current, plan, now))

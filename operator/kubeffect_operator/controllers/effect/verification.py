@@ -30,6 +30,12 @@ def is_due(effect: Effect, now: datetime) -> bool:
     return effect.status.check is not None or awaits_job(effect, now)
 
 
+def note_schedule(work: Reconciliation) -> None:
+    if work.effect.status.check is None:
+        plan = work.plan()
+        work.update_if_unchanged(lambda current, now: schedules.note(current, plan, now))
+
+
 class _CannotCheck(Exception):
     """Its arguments are a code and a text."""
 

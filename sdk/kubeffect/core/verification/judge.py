@@ -166,14 +166,20 @@ def unknown(attempt_id: str, why: str) -> Observation:
 
 def termination_message(observation: Observation) -> bytes:
     """The observation as JSON that the kubelet will not cut. A result gives way to the verdict."""
+    whole = compact_json(observation.to_dict())
+    fits = len(whole) <= MAX_OBSERVATION_BYTES
+    return whole if fits else compact_json(without_result(observation).to_dict())
+
+
+def without_result(observation: Observation) -> Observation:
     answer = observation.to_dict()
-    if len(_compact(answer)) > MAX_OBSERVATION_BYTES and "result" in answer:
+    if "result" in answer:
         del answer["result"]
         answer["evidence"] = f"{observation.evidence}; the result was too large to keep"
-    return _compact(answer)
+    return Observation.model_validate(answer)
 
 
-def _compact(value: object) -> bytes:
+def compact_json(value: object) -> bytes:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     return text.encode(errors="backslashreplace")  # That is JSON's own escape for a lone surrogate.
 
