@@ -8,9 +8,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
+from pydantic import TypeAdapter
+
 from kubeffect.api.base import Model
 from kubeffect.api.observation import (
     BINDING_VARIABLE,
+    BINDINGS_VARIABLE,
     DEFAULT_OUTPUT,
     OUTPUT_VARIABLE,
     VERIFIER_VARIABLE,
@@ -19,6 +22,7 @@ from kubeffect.api.observation import (
 )
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect.core.verification.judge import ReadError, judge, termination_message, unknown
+from kubeffect.core.verification.verdicts import Verdicts, pack
 from kubeffect_verifiers.sources import source_of
 
 # The Job's deadline also counts the time that its pod took to start.
@@ -29,7 +33,8 @@ _M = TypeVar("_M", bound=Model)
 
 
 def main() -> NoReturn:
-    message = termination_message(_answer())
+    is_shared = BINDINGS_VARIABLE in os.environ
+    message = _answers() if is_shared else termination_message(_answer())
     Path(os.environ.get(OUTPUT_VARIABLE, DEFAULT_OUTPUT)).write_bytes(message)
     # A read that ran out of time may still be inside native code, which a clean exit could crash.
     os._exit(0)
@@ -51,6 +56,17 @@ def _guarded(read: Callable[[], Observation], binding: Binding) -> Observation:
     except Exception as error:
         # Only the type: a library's message may quote a URL, a header or a record.
         return unknown(binding.attempt_id, f"the verifier failed with {type(error).__name__}")
+
+
+def _answers() -> bytes:
+    listed = Path(os.environ[BINDINGS_VARIABLE]).read_bytes()
+    bindings = TypeAdapter(list[Binding]).validate_json(listed)
+    try:
+        spec = _load(VerifierSpec, VERIFIER_VARIABLE)
+        answers = [observe(spec, binding) for binding in bindings]
+    except ReadError as error:
+        answers = [unknown(binding.attempt_id, str(error)) for binding in bindings]
+    return pack(Verdicts(dict(enumerate(answers))), is_alone=len(bindings) == 1)
 
 
 def _answer() -> Observation:
