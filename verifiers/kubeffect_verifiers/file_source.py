@@ -1,21 +1,36 @@
 """The `file` kind: records in a JSON, JSON Lines or CSV file on a volume."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
 
-from kubeffect.api.observation import Binding
+from kubeffect.api.observation import Binding, Observation
 from kubeffect.api.verifier import VOLUME_VARIABLE, FileSource
 from kubeffect.core.verification.expressions import expression, expressions_of, optional_expression
-from kubeffect.core.verification.judge import Page, ReadError
+from kubeffect.core.verification.judge import Page, ReadError, Watch, judge, unwatched
 from kubeffect.core.verification.source_validation import has_dot_segment
 from kubeffect.core.verification.templates import fill
 from kubeffect.text import lines
 from kubeffect_verifiers.documents import MAX_BYTES, gather, parse_json, read_text
 from kubeffect_verifiers.tables import read_table
+
+
+def observe_all(
+    source: FileSource, bindings: Sequence[Binding], watch: Watch = unwatched
+) -> list[Observation]:
+    answers = dict(observe_each(source, bindings, watch))
+    return [answers[place] for place in range(len(bindings))]
+
+
+def observe_each(
+    source: FileSource, bindings: Sequence[Binding], watch: Watch = unwatched
+) -> Iterator[tuple[int, Observation]]:
+    """Each answer as soon as it is known, with its binding's place. A deadline keeps those."""
+    for place, binding in enumerate(bindings):
+        yield place, judge(source, binding, pages(source, binding), watch)
 
 
 def pages(source: FileSource, binding: Binding) -> Iterator[Page]:

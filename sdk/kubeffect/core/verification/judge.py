@@ -77,12 +77,12 @@ class Found(Generic[R]):
     """The attempt id or the idempotency key that this refusal itself carries."""
 
 
-def _unwatched(name: str, value: object) -> None:
+def unwatched(name: str, value: object) -> None:
     pass
 
 
 def judge(
-    criteria: Criteria, binding: Binding, pages: Iterable[Page], watch: Watch = _unwatched
+    criteria: Criteria, binding: Binding, pages: Iterable[Page], watch: Watch = unwatched
 ) -> Observation:
     """Reads `pages` to its end. A source that cannot supply them all raises `ReadError`."""
     of_attempt = binding.variables()
@@ -208,7 +208,7 @@ class _Judge:
     as_text: Callable[[Any], str] | None = None
     """A record's stable text, for the hash. An application's own objects have none."""
 
-    def observe(self, pages: Iterable[Page], watch: Watch = _unwatched) -> Observation:
+    def observe(self, pages: Iterable[Page], watch: Watch = unwatched) -> Observation:
         first_page: Page | None = None
         first_selected: tuple[Page, object] | None = None
         counts = dict.fromkeys(("pages", "records", "selected", "pending", "matching"), 0)
