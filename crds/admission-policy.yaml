@@ -182,6 +182,13 @@ spec:
       == oldObject.status.?conditions.orValue([]).filter(c, c.type != 'ResolutionOvertaken')
       && size(object.status.?conditions.orValue([]))
       >= size(oldObject.status.?conditions.orValue([]))
+  - name: repeatsKept
+    expression: |-
+      variables.source == 'Verifier' && 'state' in variables.changed
+      && object.status.state == 'COMMITTED' && oldObject.status.history.exists(e,
+      e.attempt == variables.entry.attempt && e.reason == 'Present' && e.state == 'EXECUTING'
+      && e.by == variables.entry.by && e.?evidence == variables.entry.?evidence
+      && e.?result == object.status.?result) && !has(variables.entry.result)
   - name: request
     expression: object.metadata.?annotations[?'kubeffect.io/reconcile']
   - name: requests
@@ -247,17 +254,22 @@ spec:
       == variables.entry.attempt && e.reason == ''Claimed'' && e.by != request.userInfo.username)))'
     message: only an attempt's holder may report on it
     reason: Forbidden
-  - expression: '!(variables.source in [''Verifier'', ''Resolution''] || variables.changed.exists(field,
-      !(field in [''state'', ''history'', ''result'', ''leaseExpiresAt'', ''facts'', ''attention'', ''conditions'',
-      ''workerGone'', ''observed'']))) || variables.settle'
+  - expression: '!((variables.source in [''Verifier'', ''Resolution''] && !(variables.repeatsKept && variables.execute))
+      || variables.changed.exists(field, !(field in [''state'', ''history'', ''result'', ''leaseExpiresAt'',
+      ''facts'', ''attention'', ''conditions'', ''workerGone'', ''observed'', ''ready'']))) || variables.settle'
     message: recording evidence or a resolution needs the verb 'settle' on effects, which the ClusterRole
       kubeffect-settler has
     reason: Forbidden
-  - expression: '!(variables.changed.exists(field, field != ''workerGone'') && variables.source == ''''
-      && !(object.spec.attempt.by == request.userInfo.username && variables.execute) && !variables.counts)
+  - expression: '!(variables.changed.exists(field, !(field in [''workerGone'', ''ready''])) && variables.source
+      == '''' && !(object.spec.attempt.by == request.userInfo.username && variables.execute) && !variables.counts)
       || variables.settle'
     message: changing the conditions of another's attempt needs the verb 'settle' on effects, which the
       ClusterRole kubeffect-settler has
+    reason: Forbidden
+  - expression: '!(''ready'' in variables.changed && !(has(object.status.ready) && !object.status.ready.acknowledged
+      && size(variables.changed) > 1)) || variables.execute'
+    message: acknowledging ready work needs the verb 'execute' on effects, which the ClusterRole kubeffect-executor
+      has
     reason: Forbidden
   - expression: '!(''observed'' in variables.changed) || variables.execute'
     message: 'counting a call under mode: Observe needs the verb ''execute'' on effects, which the ClusterRole
@@ -271,8 +283,8 @@ spec:
       == request.userInfo.username'
     messageExpression: '''status.workerGone.by must be your own user name: '' + request.userInfo.username'
     reason: Forbidden
-  - expression: '!(!(variables.source in ['''', ''Resolution'', ''Approver''])) || variables.entry.by
-      == request.userInfo.username'
+  - expression: '!(!(variables.source in ['''', ''Resolution'', ''Approver''] || variables.repeatsKept))
+      || variables.entry.by == request.userInfo.username'
     messageExpression: '''by in the new history entry must be your own user name: '' + request.userInfo.username'
     reason: Forbidden
   - expression: '!(!(variables.source in ['''', ''Verifier'']) && has(variables.entry.evidence))'

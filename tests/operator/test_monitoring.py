@@ -9,7 +9,7 @@ from kubeffect.api.effect import Effect
 from kubeffect.core.effects import attention
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.store.kubernetes.errors import ApiError
-from kubeffect_operator.attention import AttentionItem
+from kubeffect_operator.indexes import Item
 from kubeffect_operator.telemetry import gauges, logs, metrics
 from tests.operator.scrape import get, lines, samples, total
 from tests.support.operator import Operator
@@ -161,7 +161,7 @@ def test_the_probes_follow_every_watch(space, proxy, relay):
 
 def test_labels_are_bounded_and_the_sum_stays_right():
     def need(number, namespace, action):
-        return AttentionItem(namespace, action, "OutcomeUnknown", START + timedelta(seconds=number))
+        return Item(namespace, action, "OutcomeUnknown", START + timedelta(seconds=number))
 
     needs = [need(n, "noisy", f"a{n}") for n in range(500)]
     needs += [need(500 + n, f"n{n}", "a") for n in range(500)]

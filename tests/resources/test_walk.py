@@ -13,14 +13,14 @@ from kubeffect.core import restores, seeds
 from kubeffect.core.claims import observing
 from kubeffect.core.claims.attempts import decide_claim
 from kubeffect.core.claims.claim import Claim
-from kubeffect.core.effects import history, leases, reports, resolutions, workers
+from kubeffect.core.effects import history, kept, leases, reports, resolutions, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.transitions import MOVES, in_conflict
 from kubeffect.core.messages.subject import Subject
-from kubeffect.core.policy import approvals
+from kubeffect.core.policy import approvals, ready
 from kubeffect.core.policy.evaluation import Grant
-from kubeffect.core.verification import evidence, finality
+from kubeffect.core.verification import evidence, finality, pushed
 from tests.resources.by_hand import REQUEST
 
 WALKS, STEPS = 200, 100
@@ -30,6 +30,9 @@ GUARDED = EffectPolicy.model_validate(
 )
 OBSERVING = EffectPolicy.model_validate(
     POLICY.to_dict() | {"spec": {"actions": ["*"], "mode": "Observe", "maxAttempts": 2}}
+)
+SILENT = EffectPolicy.model_validate(
+    POLICY.to_dict() | {"spec": {"actions": ["*"], "onDoubt": "Silent"}}
 )
 EXECUTORS = ("executor", "executor-2")
 
@@ -46,6 +49,7 @@ class Walk:
         self.request = 0
         self.digest = 0
         self.is_guarded = False
+        self.policy = POLICY
         self.versions = []
 
     def writes(self):
@@ -63,6 +67,9 @@ class Walk:
             steps += (self.change_arguments, self.approve, self.claim, self.note_denial)
         if self.random.random() < 0.4:
             steps += (self.observed_call, self.refuse_for_good, self.change_arguments, self.seed)
+        if self.random.random() < 0.4:
+            self.policy = self.random.choice((POLICY, SILENT))
+            steps += (self.push, self.settle_by_kept, self.acknowledge)
         for step in (*opening, self.claim, *self.random.choices(steps, k=STEPS)):
             self.now += timedelta(seconds=self.random.choice((0.001, 0.25, 1, 61)))
             if not self.attempts and step in of_a_worker:
@@ -78,7 +85,7 @@ class Walk:
 
     def claim(self, observes=False):
         role, subject = self.random.choice(EXECUTORS), Subject("default", "walk", "walk")
-        attempt_id, grant = self.random.randbytes(8).hex(), Grant(POLICY, {"amount": 0.1})
+        attempt_id, grant = self.random.randbytes(8).hex(), Grant(self.policy, {"amount": 0.1})
         if self.is_guarded and self.digest % 4 != 3:
             grant = Grant(GUARDED, grant.recorded, rule=0)
         if observes:
@@ -198,6 +205,27 @@ class Walk:
         recorded = evidence.record(self.effect, check, seen, user, self.now, store_result=True)
         return "operator", recorded
 
+    def push(self):
+        choice = self.random.choice
+        said = pushed.Push(
+            key="walk",
+            observed=choice([*Observed, Observed.PRESENT]),
+            source="webhook",
+            arguments={"amount": choice((0.1, 0.1, 0.1, 2))},
+            result=choice((None, "4")),
+            finality_ref="declined",
+            finality_for=self.effect.spec.attempt.id,
+        )
+        if not history.has_room_for_an_extra(self.effect):
+            return None, None
+        return "settler", pushed.record(self.effect, said, POLICY, self.users["settler"], self.now)
+
+    def settle_by_kept(self):
+        return self.random.choice((*EXECUTORS, "operator")), kept.settle(self.effect, self.now)
+
+    def acknowledge(self):
+        return self.random.choice(EXECUTORS), ready.acknowledge(self.effect, self.effect)
+
     def propose(self):
         effect, choice = self.effect, self.random.choice
         outcome = choice(("COMMITTED", "FAILED", "FAILED", "FAILED", "AMBIGUOUS"))
@@ -244,6 +272,7 @@ def shape(step, old, new):
     states = (old.status.state, new.status.state)
     states += (old.status.worker_gone is None, new.status.worker_gone is None)
     states += (history.ran_unclaimed(old), old.status.observed == new.status.observed)
+    states += (new.spec.attempt.silent,)
     if (entry := new_entry(old, new)) is None:
         return step, states, old.status.attention is new.status.attention
     conflicts = (in_conflict(old), in_conflict(new))
@@ -251,7 +280,7 @@ def shape(step, old, new):
 
 
 def test_the_api_server_accepts_whatever_core_decides(writer):
-    roles = (*EXECUTORS, "resolver", "operator", "restorer", "approver")
+    roles = (*EXECUTORS, "resolver", "operator", "restorer", "approver", "settler")
     users = {role: writer.user(role) for role in roles}
     shapes = {}
     for seed in range(WALKS):

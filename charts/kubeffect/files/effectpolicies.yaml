@@ -256,6 +256,14 @@ spec:
                     description: 'Weaker evidence, from a verifier or a hook, settles and confirms nothing.
                       From weakest to strongest: PersistedState, IndependentSession, IndependentSystem.
                       Omitted: any counts.'
+              onDoubt:
+                enum:
+                - Alert
+                - Silent
+                type: string
+                description: 'Silent: for calls that nothing can look up. A doubt keeps its key blocked,
+                  asks for no attention, and callers get the reason GivenUp. It holds for new attempts.
+                  Omitted: Alert.'
               retain:
                 maxLength: 21
                 minLength: 2
@@ -321,5 +329,6 @@ spec:
               doubts:
                 minimum: 0
                 type: integer
-                description: How many Effects of these actions need attention for an unknown outcome,
-                  a lapsed lease or a conflict, when the operator last counted.
+                description: 'How many Effects of these actions need attention for an unknown outcome,
+                  a lapsed lease or a conflict, or are in doubt under `onDoubt: Silent`, when the operator
+                  last counted.'

@@ -49,9 +49,12 @@ spec:
     selectableFields:
     - jsonPath: .status.state
     - jsonPath: .status.attention
+    - jsonPath: .status.ready.acknowledged
     - jsonPath: .spec.action
     - jsonPath: .spec.key
     - jsonPath: .spec.attempt.compensates
+    - jsonPath: .spec.attempt.idempotencyKey
+    - jsonPath: .spec.attempt.number
     schema:
       openAPIV3Schema:
         description: 'The record of one outside call: what was asked, and what is known of its outcome.'
@@ -248,6 +251,10 @@ spec:
                     type: boolean
                     description: 'Whether that policy had `verification.when: Always`, so that a commit
                       is to be confirmed.'
+                  silent:
+                    type: boolean
+                    description: 'Whether that policy had `onDoubt: Silent`, so that a doubt is given
+                      up at once.'
                   approvalsRequired:
                     maximum: 8
                     minimum: 1
@@ -422,6 +429,32 @@ spec:
                     maxLength: 256
                     type: string
                     description: What the kubelet said of the exit.
+              ready:
+                required:
+                - attemptId
+                - at
+                - acknowledged
+                type: object
+                description: That a call which was held up has its answer, so that the work can go on.
+                properties:
+                  attemptId:
+                    description: The attempt whose doubt or request has had its answer.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                  at:
+                    description: When it did.
+                    format: date-time
+                    pattern: ^[^.]*(\.\d{1,6})?Z$
+                    type: string
+                  approvalsDigest:
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                    description: 'If that answer is in `spec.approvals`: a SHA-256 digest of them.'
+                  acknowledged:
+                    description: Whether the application has taken the work up.
+                    type: boolean
               result:
                 maxLength: 16384
                 type: string
@@ -522,7 +555,7 @@ spec:
                     result:
                       maxLength: 16384
                       type: string
-                      description: The result that came with a late success, or with a person's correction,
+                      description: The result that came with a late success, a correction or evidence,
                         as JSON text.
                     argumentsDigest:
                       maxLength: 128
@@ -592,6 +625,12 @@ spec:
                           type: string
                           description: The key that these arguments get again, because the provider may
                             know them by it.
+                    replacedAdoptedKey:
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                      description: 'On a claim with another idempotency key: the adopted one, which evidence
+                        may yet name.'
                     approved:
                       required:
                       - requestedBy
@@ -649,12 +688,17 @@ spec:
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
-                          description: The EffectVerifier that was asked. Absent if a hook was.
+                          description: The EffectVerifier that was asked. Absent if a hook was, or the
+                            evidence was pushed.
                         hook:
                           maxLength: 253
                           type: string
                           description: The application's own function that was asked, in the caller's
                             process.
+                        source:
+                          maxLength: 253
+                          type: string
+                          description: 'On evidence that was pushed: where it came from, such as a webhook.'
                         strength:
                           enum:
                           - PersistedState
@@ -816,6 +860,29 @@ spec:
                     format: date-time
                     pattern: ^[^.]*(\.\d{1,6})?Z$
                     type: string
+                  batch:
+                    required:
+                    - size
+                    type: object
+                    description: How it shares that Job with other checks.
+                    properties:
+                      size:
+                        description: How many checks share the Job.
+                        minimum: 1
+                        type: integer
+                      limit:
+                        minimum: 1
+                        type: integer
+                        description: The most that may share one with this check, since a larger Job gave
+                          it no answer.
+                      losses:
+                        minimum: 1
+                        type: integer
+                        description: How many Jobs gave it no answer, for a cause that a smaller Job cannot
+                          help.
+                      runsAgain:
+                        type: boolean
+                        description: The Job has ended with no answer for it, and it waits for another.
               checks:
                 minimum: 0
                 type: integer
@@ -971,7 +1038,8 @@ spec:
                   ? (!(self.status.state != oldSelf.status.state) || self.status.state != 'FAILED' || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution'))
                     && (!(self.status.state in ['FAILED', 'PENDING_APPROVAL']) || self.status.state != oldSelf.status.state || (has(oldSelf.status.observed) ? has(self.status.observed) && self.status.observed == oldSelf.status.observed : !has(self.status.observed)))
                   : true)
-              : true))
+              : true)
+            && (self.status.state != 'FAILED' || !(self.status.state != oldSelf.status.state) || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution') || !oldSelf.status.history.exists(e, e.attempt == self.spec.attempt.number && has(e.evidence) && e.evidence.observed == 'present')))
           message: this change to an Effect is not allowed
           messageExpression: |-
             !(size(self.status.history) - size(oldSelf.status.history) in [0, 1] && oldSelf.status.history.all(i, e, self.status.history[i] == e))
@@ -1068,4 +1136,6 @@ spec:
               ? 'under mode: Observe a call ran beside this attempt, so only a person makes it FAILED' :
             (has(oldSelf.status.observed) || has(self.status.observed)) && (has(self.status.observed) && self.status.observed.?attemptId.orValue('') == self.spec.attempt.id) && !(!(self.status.state in ['FAILED', 'PENDING_APPROVAL']) || self.status.state != oldSelf.status.state || (has(oldSelf.status.observed) ? has(self.status.observed) && self.status.observed == oldSelf.status.observed : !has(self.status.observed)))
               ? 'a call that runs with no claim must raise a Conflict on a key that has not acted' :
+            !(self.status.state != 'FAILED' || !(self.status.state != oldSelf.status.state) || (size(self.status.history) > size(oldSelf.status.history) && self.status.history[size(self.status.history) - 1].source == 'Resolution') || !oldSelf.status.history.exists(e, e.attempt == self.spec.attempt.number && has(e.evidence) && e.evidence.observed == 'present'))
+              ? "evidence has shown this attempt's record, so only a person makes it FAILED" :
             'refused'

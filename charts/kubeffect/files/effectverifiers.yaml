@@ -1140,7 +1140,7 @@ spec:
             type: object
             default:
               observedGeneration: -1
-            description: Whether the operator found anything wrong with it.
+            description: Whether the operator found anything wrong with it, and how its Jobs fare.
             properties:
               observedGeneration:
                 default: -1
@@ -1187,3 +1187,53 @@ spec:
                       format: date-time
                       pattern: ^[^.]*(\.\d{1,6})?Z$
                       type: string
+              jobs:
+                type: object
+                description: How its Jobs fare, and when the next may start.
+                properties:
+                  count:
+                    minimum: 1
+                    type: integer
+                    description: How many Jobs have had their turn. The next one is named after this.
+                  batchSize:
+                    minimum: 1
+                    type: integer
+                    description: How many checks the next Job may take, judging by the answers so far.
+                  notBefore:
+                    format: date-time
+                    pattern: ^[^.]*(\.\d{1,6})?Z$
+                    type: string
+                    description: Before this, another Job would exceed maxRequestsPerSecond.
+                  retryAfter:
+                    format: date-time
+                    pattern: ^[^.]*(\.\d{1,6})?Z$
+                    type: string
+                    description: Until when the provider has asked for no requests.
+                  failures:
+                    minimum: 1
+                    type: integer
+                    description: How many Jobs in a row could read nothing.
+                  backoff:
+                    required:
+                    - until
+                    - cause
+                    type: object
+                    description: The wait after such a Job.
+                    properties:
+                      until:
+                        description: When scheduled checks go on. A requested check does not wait for
+                          this.
+                        format: date-time
+                        pattern: ^[^.]*(\.\d{1,6})?Z$
+                        type: string
+                      generation:
+                        type: integer
+                        description: The verifier's generation at the time. An edit ends the wait.
+                      cause:
+                        description: Why the last Job answered nothing.
+                        maxLength: 900
+                        type: string
+                  refusal:
+                    maxLength: 900
+                    type: string
+                    description: Why the API server refuses its Jobs.

@@ -8,15 +8,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kubeffect.api.base import Json, Readiness
-from kubeffect.api.effect import Effect
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.diagnostics import readiness, validation
 from kubeffect.core.diagnostics.validation import PolicyOrVerifier
-from kubeffect.core.effects.attention import DOUBTS
+from kubeffect.core.effects.attention import DOUBTS, GIVEN_UP
 from kubeffect.core.policy.evaluation import governing
 from kubeffect.store.kubernetes.collection import Collection
 from kubeffect.store.protocol import Event
-from kubeffect_operator.attention import SELECTOR, AttentionIndex
+from kubeffect_operator.indexes import Indexes, Item
 from kubeffect_operator.manager import Manager
 from kubeffect_operator.telemetry.logs import about, log
 from kubeffect_operator.workqueue import Lane
@@ -35,12 +34,9 @@ class PolicyController:
         self._namespaces = Lane(manager.queue, "policy", self._reconcile)
         self._rests_until: dict[str, float] = {}
         self.reviewed: dict[str, list[EffectPolicy]] = {}
-        self.indexes = [
-            AttentionIndex(self._store.client, scope, settings.watch_timeout, self._review_soon)
-            for scope in settings.scopes
-        ]
-        for index in self.indexes:
-            manager.add(index.watch)
+        self.indexes = Indexes(self._store, settings, self._review_soon)
+        for watch in self.indexes.watches:
+            manager.add(watch)
 
     def on_change(self, change: str, body: Json) -> None:
         self._review_soon(body["metadata"]["namespace"])
@@ -92,14 +88,13 @@ class PolicyController:
         An index may lag, so it only says whether a count needs a look. A new count comes from a
         list that is newer than the policy, so no replica replaces another's with an older one.
         """
-        indexed = [index.items() for index in self.indexes]
-        if None not in indexed:
-            items = (item for each in indexed for item in each or () if item.namespace == namespace)
-            counts = _tally(((item.action, item.reason) for item in items), policies)
+        indexes = (self.indexes.attention, self.indexes.silent)
+        if all(index.is_current() for index in indexes):
+            items = (item for index in indexes for item in index.items())
+            counts = _tally((item for item in items if item.namespace == namespace), policies)
             if all(counts[policy.metadata.name] == policy.status.doubts for policy in policies):
                 return counts
-        listed = Collection(self._store.client, Effect, namespace, SELECTOR).items()
-        return _tally(((e["spec"]["action"], e["status"]["attention"]) for e in listed), policies)
+        return _tally((item for index in indexes for item in index.listed(namespace)), policies)
 
     def _record_events(self, resource: PolicyOrVerifier, status: Readiness) -> None:
         meta = resource.metadata
@@ -119,9 +114,10 @@ class PolicyController:
             emit("has resumed", "Resumed", "New attempts may start again.", is_warning=False)
 
 
-def _tally(items: Iterable[tuple[str, str]], policies: list[EffectPolicy]) -> Counter[str]:
+def _tally(items: Iterable[Item], policies: list[EffectPolicy]) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for action, number in Counter(action for action, why in items if why in DOUBTS).items():
+    doubts = Counter(item.action for item in items if item.reason in (*DOUBTS, GIVEN_UP))
+    for action, number in doubts.items():
         if isinstance(policy := governing(policies, action), EffectPolicy):
             counts[policy.metadata.name] += number
     return counts

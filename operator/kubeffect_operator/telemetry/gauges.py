@@ -13,7 +13,7 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.diagnostics.readiness import pause_in_force
 from kubeffect.store.errors import StoreError
 from kubeffect.store.kubernetes.store import KubernetesStore
-from kubeffect_operator.attention import AttentionIndex, AttentionItem
+from kubeffect_operator.indexes import Indexes, Item
 from kubeffect_operator.settings import Settings
 from kubeffect_operator.telemetry import metrics
 from kubeffect_operator.telemetry.logs import cause, log
@@ -41,7 +41,7 @@ class _Names:
         return namespace, name if name in names else OTHER
 
 
-def grouped(items: Iterable[AttentionItem]) -> dict[tuple[str, str, str], list[datetime]]:
+def grouped(items: Iterable[Item]) -> dict[tuple[str, str, str], list[datetime]]:
     """The times under each set of labels, oldest first. The oldest keep their names."""
     names, groups = _Names(), defaultdict(list)
     for item in sorted(items, key=lambda item: (item.since, item.namespace, item.action)):
@@ -68,13 +68,22 @@ def observing(policies: Iterable[EffectPolicy]) -> Counter[tuple[str, str]]:
 class GaugeCollector(Collector):
     store: KubernetesStore
     settings: Settings
-    indexes: list[AttentionIndex]
+    indexes: Indexes
     policies: dict[str, list[EffectPolicy]]
     """By namespace. Another thread writes it."""
     _stored: int | None = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from self._attention()
+        yield from self._backlog(
+            self.indexes.attention.items(),
+            _gauge("effects_needing_attention", "Effects that need attention."),
+            _gauge("oldest_attention_age_seconds", "How long the oldest of them has needed it."),
+        )
+        yield from self._backlog(
+            self.indexes.ready(self.policies.copy()),
+            _gauge("effects_ready", "Ready work that no application has acknowledged."),
+            _gauge("oldest_ready_age_seconds", "How long the oldest of it has been ready."),
+        )
         policies = list(chain(*self.policies.copy().values()))
         yield from (_paused(policies), _observing(policies))
         if (stored := self._stored) is not None:
@@ -85,16 +94,9 @@ class GaugeCollector(Collector):
             self.settings.capacity,
         )
 
-    def _attention(self) -> Iterator[GaugeMetricFamily]:
-        count = GaugeMetricFamily(
-            "kubeffect_effects_needing_attention", "Effects that need attention.", labels=_LABELS
-        )
-        age = GaugeMetricFamily(
-            "kubeffect_oldest_attention_age_seconds",
-            "How long the oldest of them has needed it.",
-            labels=_LABELS,
-        )
-        items = [item for index in self.indexes for item in index.items() or ()]
+    def _backlog(
+        self, items: list[Item], count: GaugeMetricFamily, age: GaugeMetricFamily
+    ) -> Iterator[GaugeMetricFamily]:
         now = self.store.now()
         for labels, times in grouped(items).items():
             metrics.admit(labels[0])  # Its verifications and resolutions are about to begin.
@@ -111,6 +113,10 @@ class GaugeCollector(Collector):
             self._stored = None
             log.warning("Counting Effects: %s", cause(error))
         return self.settings.poll_seconds
+
+
+def _gauge(name: str, text: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"kubeffect_{name}", text, labels=_LABELS)
 
 
 def _paused(policies: list[EffectPolicy]) -> GaugeMetricFamily:

@@ -15,6 +15,7 @@ from kubeffect.api.base import (
     TextEnum,
     rule,
 )
+from kubeffect.api.batching import Batch
 from kubeffect.api.observation import MAX_EVIDENCE_LENGTH, MAX_FINALITY_REF_LENGTH, Observed
 from kubeffect.api.times import Moment, Timestamp
 from kubeffect.api.verifier import Strength
@@ -32,6 +33,7 @@ MAX_HISTORY = 128
 MAX_ARGUMENT_PATHS = 64
 MAX_ARGUMENT_PATH_LENGTH = 128
 MAX_HOOK_LENGTH = 253
+MAX_SOURCE_LENGTH = 253
 MAX_APPROVERS = 32
 MAX_APPROVALS_REQUIRED = 8
 MAX_APPROVAL_REASON_LENGTH = 256
@@ -133,6 +135,8 @@ class AttemptSpec(Model):
     """That policy's generation at the time."""
     confirm: bool | None = None
     """Whether that policy had `verification.when: Always`, so that a commit is to be confirmed."""
+    silent: bool | None = None
+    """Whether that policy had `onDoubt: Silent`, so that a doubt is given up at once."""
     approvals_required: ApprovalCount | None = None
     """How many people must approve it before it starts. Absent if the policy asked for none."""
     compensates: ObjectName | None = None
@@ -210,9 +214,11 @@ class EffectSpec(Model):
 
 class Evidence(Model):
     verifier: ObjectName | None = None
-    """The EffectVerifier that was asked. Absent if a hook was."""
+    """The EffectVerifier that was asked. Absent if a hook was, or the evidence was pushed."""
     hook: str | None = Field(None, max_length=MAX_HOOK_LENGTH)
     """The application's own function that was asked, in the caller's process."""
+    source: str | None = Field(None, max_length=MAX_SOURCE_LENGTH)
+    """On evidence that was pushed: where it came from, such as a webhook."""
     strength: Strength
     """How independent its source is."""
     observed: Observed
@@ -249,7 +255,7 @@ class Entry(Model):
     message: Message | None = None
     """An exception's type, the text of a NotExecuted, a person's reason, or what a backup held."""
     result: ResultText | None = None
-    """The result that came with a late success, or with a person's correction, as JSON text."""
+    """The result that came with a late success, a correction or evidence, as JSON text."""
     arguments_digest: Token | None = None
     """The arguments that this late success, backup, denial or permanent refusal is about."""
     full_arguments: FullArguments | None = None
@@ -258,6 +264,8 @@ class Entry(Model):
     """On a failure: those arguments are not tried again."""
     replaced: Digests | None = None
     """On a claim with other arguments: those of the attempt before it."""
+    replaced_adopted_key: IdempotencyKey | None = None
+    """On a claim with another idempotency key: the adopted one, which evidence may yet name."""
     approved: Approved | None = None
     """On the claim that starts a request: who asked, and who approved."""
     evidence: Evidence | None = None
@@ -289,6 +297,8 @@ class Check(Model):
     """The policy's minStrength when the Job was made."""
     started_at: Timestamp
     """Just before the Job was created, so before the read began."""
+    batch: Batch | None = None
+    """How it shares that Job with other checks."""
 
 
 class Schedule(Model):
@@ -333,6 +343,17 @@ class ObservedCalls(Model):
     added only when another replaces it."""
 
 
+class Ready(Model):
+    attempt_id: Token
+    """The attempt whose doubt or request has had its answer."""
+    at: Timestamp
+    """When it did."""
+    approvals_digest: Token | None = None
+    """If that answer is in `spec.approvals`: a SHA-256 digest of them."""
+    acknowledged: bool
+    """Whether the application has taken the work up."""
+
+
 class EffectStatus(Model):
     state: State
     """PENDING_APPROVAL: requested, and not started. EXECUTING: claimed, and not yet reported.
@@ -345,6 +366,8 @@ class EffectStatus(Model):
     it, EXECUTING reads as AMBIGUOUS."""
     worker_gone: WorkerGone | None = None
     """That the worker of an attempt that never reported has ended, and so cannot send."""
+    ready: Ready | None = None
+    """That a call which was held up has its answer, so that the work can go on."""
     result: ResultText | None = None
     """What later callers get, as JSON text."""
     facts: OpenObject | None = None

@@ -77,6 +77,11 @@ class Mode(TextEnum):
     OBSERVE = "Observe"
 
 
+class OnDoubt(TextEnum):
+    ALERT = "Alert"
+    SILENT = "Silent"
+
+
 class Rule(Model):
     when: str | None = Field(None, min_length=1, max_length=2048)
     """CEL over `args`, `action`, `user` and `context` that gives true or false. Omitted: every
@@ -136,6 +141,9 @@ class EffectPolicySpec(Model):
     """What a rule's RequireApproval takes. Omitted: one approval, which counts for 15m."""
     verification: Verification | None = None
     """How to check what happened."""
+    on_doubt: OnDoubt | None = None
+    """Silent: for calls that nothing can look up. A doubt keeps its key blocked, asks for no
+    attention, and callers get the reason GivenUp. It holds for new attempts. Omitted: Alert."""
     retain: Duration | None = Field(None, json_schema_extra=at_least("1s"))
     """How long after its last activity a settled Effect is deleted. Deletion re-arms the key: a
     later call with it runs again. Omitted: Effects are kept for ever."""
@@ -164,7 +172,7 @@ class EffectPolicySpec(Model):
 class PolicyStatus(Readiness):
     doubts: int | None = Field(None, ge=0)
     """How many Effects of these actions need attention for an unknown outcome, a lapsed lease or a
-    conflict, when the operator last counted."""
+    conflict, or are in doubt under `onDoubt: Silent`, when the operator last counted."""
 
 
 class EffectPolicy(Resource):

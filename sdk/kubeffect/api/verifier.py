@@ -12,13 +12,13 @@ from kubeffect.api.base import (
     Json,
     Model,
     ObjectName,
-    Readiness,
     Resource,
     TextEnum,
     at_least,
     rule,
     rules,
 )
+from kubeffect.api.batching import VerifierStatus
 from kubeffect.api.times import Duration
 
 # Names the directory that holds a `file` verifier's volume.
@@ -412,5 +412,5 @@ class EffectVerifier(Resource):
     kind: str = "EffectVerifier"
     spec: VerifierSpec
     """What to read, how to judge it, and when absence is final."""
-    status: Readiness = Readiness()
-    """Whether the operator found anything wrong with it."""
+    status: VerifierStatus = VerifierStatus()
+    """Whether the operator found anything wrong with it, and how its Jobs fare."""

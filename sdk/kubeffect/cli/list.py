@@ -19,12 +19,13 @@ from kubeffect.cli.output import (
     print_effects,
 )
 from kubeffect.core.effects import adoption
+from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.core.policy import retries
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
 from kubeffect.services.policy import SpecReader, spec_reader
-from kubeffect.services.query import EffectFilter, attention_of, since
+from kubeffect.services.query import EffectFilter, since
 from kubeffect.services.resolve import sheet
 
 _NONE = "<none>"

@@ -21,6 +21,7 @@ from kubeffect.cli.output import (
     progress_bar,
     tally,
 )
+from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.core.messages import commands
@@ -28,7 +29,7 @@ from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
 from kubeffect.services import reconcile as service
-from kubeffect.services.query import EffectFilter, attention_of
+from kubeffect.services.query import EffectFilter
 from kubeffect.services.reconcile import DECLINED, UNANSWERED, answer_of, verdict_of
 
 

@@ -26,6 +26,7 @@ from kubeffect.cli.output import (
 )
 from kubeffect.cli.timeline import moment
 from kubeffect.core.effects import adoption, history
+from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.resolutions import disputes_failure
@@ -36,7 +37,7 @@ from kubeffect.core.seeds import was_created_by_seed
 from kubeffect.core.verification.evidence import open_request
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services.policy import spec_reader
-from kubeffect.services.query import APPROVED, attention_of, is_approved, since
+from kubeffect.services.query import APPROVED, is_approved, since
 
 _ENTRIES_ON_A_SCREEN = 10
 _MEANINGS = {

@@ -1,4 +1,4 @@
-"""The arguments and the errors of `Ledger.resolve`, `approve`, `deny` and `reconcile`."""
+"""The arguments and the errors of `Ledger.resolve`, `approve`, `deny`, and the like."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +10,12 @@ from kubeffect.client.records import EffectRecord
 from kubeffect.client.result_values import Unstorable
 from kubeffect.client.results import to_json
 from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.core.verification.pushed import Push
 from kubeffect.engine.context import LedgerContext
-from kubeffect.errors import ChangeRefused, may_have_run
+from kubeffect.errors import may_have_run
 from kubeffect.services import approve, query
-from kubeffect.services.errors import refused
+from kubeffect.services.errors import refused, unknown_key
+from kubeffect.services.evidence.inputs import push_of
 from kubeffect.services.resolve.inputs import Outcome, ResolutionInput
 
 NO_RESULT: Any = object()
@@ -36,10 +38,7 @@ def explained(context: LedgerContext, key: str | EffectRecord, role: str) -> Ite
 def find(context: LedgerContext, key: str | EffectRecord) -> tuple[Effect, Effect]:
     """The Effect as it is now, and as the caller read it."""
     if (effect := query.by_key(context, key_of(key))) is None:
-        subject = context.subject(key_of(key))
-        command = f"kubeffect list --all -n {subject.namespace}"
-        message = "No call has used this key. Check that it is a key, and not an Effect's name."
-        raise subject.error(ChangeRefused, "NotFound", message, command)
+        raise unknown_key(context.subject(key_of(key)))
     looked_at = Effect.model_validate(key.resource) if isinstance(key, EffectRecord) else effect
     if looked_at.metadata.uid != effect.metadata.uid:
         message = "The record that you read is from another ledger, or was deleted and made again."
@@ -61,6 +60,11 @@ def resolution_input(
     with _checking():
         text = result_text(result)
         return ResolutionInput(getattr(outcome, "value", outcome), reason, text, new_key, permanent)
+
+
+def push(result: object, **given: object) -> Push:
+    with _checking():
+        return push_of(result=result_text(result), **given)
 
 
 def approval_reason(reason: str | None) -> str | None:

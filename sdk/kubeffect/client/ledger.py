@@ -6,9 +6,10 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
 from functools import lru_cache, partial
-from typing import Any, TypeVar, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.api.verifier import Strength
 from kubeffect.client import decisions, flow
 from kubeffect.client.decorator import Decorator, decorator
 from kubeffect.client.executor import Executor, refusal_stops_the_run
@@ -18,9 +19,11 @@ from kubeffect.client.run import Run, RunOptions
 from kubeffect.core.claims import refusals
 from kubeffect.engine import threads
 from kubeffect.engine.context import NAMESPACE_VARIABLE, LedgerContext
-from kubeffect.errors import InvalidCall
+from kubeffect.errors import InvalidCall, may_have_run
 from kubeffect.services import approve, query, reconcile
+from kubeffect.services.acknowledge import acknowledge
 from kubeffect.services.approve import ApprovalDecision
+from kubeffect.services.evidence import record as evidence
 from kubeffect.services.feed import address
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.proposals import RESULT_DROPPED
@@ -35,6 +38,10 @@ _MAX_TIMEOUT = 3600
 _MAY_STILL_SEND = (
     "Effect %s/%s is being resolved as FAILED, though a worker has not reported and may still "
     "send. If it does, the call may happen twice."
+)
+_NOT_COMPARED = (
+    "Effect %s/%s has not recorded %.200s, so the evidence was not compared in that. "
+    "Name it in the policy's `record`."
 )
 
 
@@ -137,6 +144,59 @@ class Ledger:
         with self._context.explained():
             found = query.find(self._context, chosen)
         return [self._record(e) for e in sorted(found, key=lambda effect: effect.metadata.name)]
+
+    def ready(self, action: str | None = None) -> builtins.list[EffectRecord]:
+        """Work that was held up and can go on, oldest first. Take it up, then `acknowledge` it.
+
+        Its doubt was settled or given up, or its request was approved or denied.
+        """
+        with self._context.explained():
+            found = query.find(self._context, query.EffectFilter(action or None, ready=True))
+        return [self._record(effect) for effect in found]
+
+    def acknowledge(self, record: EffectRecord) -> None:
+        """Clear the readiness that this record showed, and no later one."""
+        if not isinstance(record, EffectRecord):
+            raise invalid("It takes a record that `ready` gave, which says what you have seen.")
+        with decisions.explained(self._context, record, "kubeffect-executor"):
+            acknowledge(self._context, Effect.model_validate(record.resource))
+
+    def record_evidence(
+        self,
+        key: str | None = None,
+        *,
+        idempotency_key: str | None = None,
+        observed: Literal["present", "absent", "conflicting", "unknown"],
+        source: str,
+        arguments: Mapping[str, object] | None = None,
+        result: object = decisions.NO_RESULT,
+        finality_ref: str | None = None,
+        finality_for: str | None = None,
+        strength: Strength | str | None = None,
+    ) -> EffectRecord:
+        """Record what a provider has pushed, such as a webhook. It is safe to repeat.
+
+        Give the idempotency key if the evidence carries one: it tells the key's attempts apart.
+        Evidence may settle nothing, or raise a Conflict, so look at the record that you get.
+        """
+        context = self._context
+        with may_have_run():
+            push = decisions.push(
+                result,
+                key=key,
+                idempotency_key=idempotency_key,
+                observed=observed,
+                source=source,
+                arguments=arguments,
+                finality_ref=finality_ref,
+                finality_for=finality_for,
+                strength=strength,
+            )
+            with context.explained(key, "kubeffect-settler"):
+                recorded = evidence.record(context, evidence.key_of(context, push), push)
+        if recorded.uncompared:
+            log.warning(_NOT_COMPARED, *address(recorded.effect), recorded.uncompared)
+        return self._record(recorded.effect)
 
     def wait(
         self, key: str, timeout: float | timedelta = 60, *, settled: bool = False

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.core.effects import call_context, history
+from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
@@ -43,7 +44,7 @@ class EffectRecord:
             action=effect.spec.action,
             key=effect.spec.key,
             state=state,
-            attention=query.attention_of(effect, now),
+            attention=attention_of(effect, now),
             attempt=effect.spec.attempt.number,
             arguments=effect.spec.attempt.arguments or {},
             context=call_context.from_text(effect.spec.attempt.context),

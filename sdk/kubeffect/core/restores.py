@@ -22,6 +22,7 @@ from kubeffect.core.effects.transitions import (
     RESOLUTION_OVERTAKEN,
     SETTLED,
     contradict,
+    give_up,
     in_conflict,
     without_condition,
 )
@@ -71,11 +72,12 @@ def _portable(saved: Effect) -> Effect:
 
 def _interrupted(saved: Effect, user: str, now: datetime) -> Effect:
     entry = history.new_entry(saved, Source.RESTORE, Reason.RESTORED_WHILE_RUNNING, user, now)
-    return without_condition(saved, LEASE_EXPIRED).with_status(
+    doubt = without_condition(saved, LEASE_EXPIRED).with_status(
         state=State.AMBIGUOUS,
         attention=Attention.CONFLICT if in_conflict(saved) else Attention.OUTCOME_UNKNOWN,
         history=(*saved.status.history, entry.replace(state=State.AMBIGUOUS)),
     )
+    return give_up(doubt, now) if saved.spec.attempt.silent else doubt
 
 
 def _continues(current: Effect, saved: Effect) -> bool:

@@ -10,7 +10,7 @@ from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.api.policy import EffectPolicySpec
 from kubeffect.concurrency import native_lock
-from kubeffect.core.effects import leases, reports
+from kubeffect.core.effects import kept, leases, reports
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
 from kubeffect.core.effects.transitions import has_live_lease, in_conflict
@@ -117,6 +117,8 @@ class HeldClaim(Permit):
         effect = self._change(partial(reports.record, self.attempt, report), self.context.timeout)
         if effect is None:
             log.error("Effect %s was deleted while it ran: its outcome is lost", self.subject.name)
+        elif report.reason is Reason.RAISED:
+            return self._change(kept.settle, self.context.timeout)
         return effect
 
     def _change(

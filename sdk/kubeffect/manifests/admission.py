@@ -105,6 +105,12 @@ _VARIABLES = {
 == oldObject.status.?conditions.orValue([]).filter(c, c.type != 'ResolutionOvertaken')
 && size(object.status.?conditions.orValue([]))
 >= size(oldObject.status.?conditions.orValue([]))""",
+    # Whoever may settle has stored this evidence, and it only waited for the doubt.
+    "repeatsKept": """variables.source == 'Verifier' && 'state' in variables.changed
+&& object.status.state == 'COMMITTED' && oldObject.status.history.exists(e,
+e.attempt == variables.entry.attempt && e.reason == 'Present' && e.state == 'EXECUTING'
+&& e.by == variables.entry.by && e.?evidence == variables.entry.?evidence
+&& e.?result == object.status.?result) && !has(variables.entry.result)""",
     "request": f"object.metadata.?annotations[?'{RECONCILE_ANNOTATION}']",
     "requests": f"""request.operation != 'DELETE' && variables.request.hasValue()
 && (!variables.update || variables.request
@@ -174,15 +180,24 @@ _VALIDATIONS = [
     needs(
         "settle",
         "recording evidence or a resolution",
-        "variables.source in ['Verifier', 'Resolution'] || variables.changed.exists(field,"
+        "(variables.source in ['Verifier', 'Resolution']"
+        " && !(variables.repeatsKept && variables.execute)) || variables.changed.exists(field,"
         " !(field in ['state', 'history', 'result', 'leaseExpiresAt', 'facts', 'attention',"
-        " 'conditions', 'workerGone', 'observed']))",
+        " 'conditions', 'workerGone', 'observed', 'ready']))",
     ),
     needs(
         "settle",
         "changing the conditions of another's attempt",
-        "variables.changed.exists(field, field != 'workerGone') && variables.source == ''"
+        "variables.changed.exists(field, !(field in ['workerGone', 'ready']))"
+        " && variables.source == ''"
         f" && !(object.spec.attempt.by == {USER} && variables.execute) && !variables.counts",
+    ),
+    # The operator and an approver only make work ready, each with the write that gives its answer.
+    needs(
+        "execute",
+        "acknowledging ready work",
+        "'ready' in variables.changed && !(has(object.status.ready)"
+        " && !object.status.ready.acknowledged && size(variables.changed) > 1)",
     ),
     needs("execute", "counting a call under mode: Observe", "'observed' in variables.changed"),
     needs(
@@ -198,7 +213,7 @@ _VALIDATIONS = [
     own_name(
         "by in the new history entry",
         "variables.entry.by",
-        "!(variables.source in ['', 'Resolution', 'Approver'])",
+        "!(variables.source in ['', 'Resolution', 'Approver'] || variables.repeatsKept)",
     ),
     refuse(
         "!(variables.source in ['', 'Verifier']) && has(variables.entry.evidence)",

@@ -70,8 +70,12 @@ def _effect() -> Json:
         _column("Verdict", ".status.lastHandledReconcile.verdict", wide=True),
         _column("Host", ".spec.attempt.host", wide=True),
     ]
-    undone = ".spec.attempt.compensates"
-    selectable = (".status.state", ".status.attention", ".spec.action", ".spec.key", undone)
+    # Eight is the API server's limit.
+    selectable = (
+        *(".status.state", ".status.attention", ".status.ready.acknowledged"),
+        *(".spec.action", ".spec.key"),
+        *(".spec.attempt.compensates", ".spec.attempt.idempotencyKey", ".spec.attempt.number"),
+    )
     # No status subresource, so that a claim is one atomic write.
     return _crd(Effect, schema, columns, selectableFields=[{"jsonPath": p} for p in selectable])
 

@@ -333,7 +333,17 @@ _OBSERVED = Guarded(
     ),
 )
 
-_RULES = (_HISTORY, _SPEC, _STATE, _LEASE, _AFTER_THE_ATTEMPT, _RESULT, _ATTENTION, _OBSERVED)
+_SIGHTING = Require(
+    "$new.state != 'FAILED' || !($moves) || ($appends && $entry.source == 'Resolution')"
+    " || !$old.history.exists(e, e.attempt == $number && has(e.evidence)"
+    " && e.evidence.observed == 'present')",
+    "evidence has shown this attempt's record, so only a person makes it FAILED",
+)
+
+_RULES = (
+    *(_HISTORY, _SPEC, _STATE, _LEASE, _AFTER_THE_ATTEMPT),
+    *(_RESULT, _ATTENTION, _OBSERVED, _SIGHTING),
+)
 
 # The second write of an ordinary call. Whatever matches this satisfies all of `_RULES`, and is
 # spared them: narrow it if a new rule bears on that write. `[x].all(n, ...)` looks `x` up once.

@@ -14,6 +14,12 @@ def refused(effect: Effect, reason: str, message: str) -> ChangeRefused:
     return _subject(effect).error(ChangeRefused, reason, visible(message))
 
 
+def unknown_key(subject: Subject) -> ChangeRefused:
+    message = "No call has used this key. Check that it is a key, and not an Effect's name."
+    command = f"kubeffect list --all -n {subject.namespace}"
+    return subject.error(ChangeRefused, "NotFound", message, command)
+
+
 def timed_out(
     effect: Effect, reason: str = "NoAnswer", what: str = OPERATOR_IS_SILENT
 ) -> OperatorTimeout:

@@ -11,18 +11,20 @@ from kubeffect.api.policy import Approvals, matches_action
 from kubeffect.api.run import EffectRun, RunOutcome
 from kubeffect.concurrency import pauses
 from kubeffect.core.effects import adoption, attention
+from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.leases import note_lapse
-from kubeffect.core.effects.resolutions import disputes_failure, is_free
+from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import SETTLED, has_lapsed, known_state
 from kubeffect.core.messages.display import visible
-from kubeffect.core.policy import approvals, retries
+from kubeffect.core.policy import approvals, ready, retries
+from kubeffect.core.policy.ready import Readiness
 from kubeffect.core.runs.outcomes import assess
 from kubeffect.engine import outbox
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
 from kubeffect.services.feed import Address, Feed, address
-from kubeffect.services.policy import SpecReader
+from kubeffect.services.policy import SpecReader, spec_reader
 from kubeffect.store.errors import StoreError
 from kubeffect.store.protocol import EffectQuery
 from kubeffect.store.reads import steps_of
@@ -45,6 +47,7 @@ class EffectFilter:
     since: timedelta | datetime | None = None
     awaiting_retry: bool = False
     needs_attention: bool = False
+    ready: bool = False
     everywhere: bool = False
     """In every namespace, and not only the ledger's."""
     seeded: bool = False
@@ -52,13 +55,14 @@ class EffectFilter:
     would_refuse: str | None = None
     """A reason, or `ANY_REASON`."""
 
-    def matches(self, effect: Effect, now: datetime) -> bool:
+    def matches(self, effect: Effect, spec_of: SpecReader, now: datetime) -> bool:
         start = now - self.since if isinstance(self.since, timedelta) else self.since
         return (
             (self.action is None or matches_action(self.action, effect.spec.action))
             and (not self.states or known_state(effect, now) in self.states)
             and (not self.awaiting_retry or retries.awaits_retry(effect))
             and (not self.needs_attention or attention_of(effect, now) is not None)
+            and (not self.ready or readiness(effect, spec_of, now) is not None)
             and (start is None or since(effect, now) >= start)
             and (not self.seeded or adoption.is_seeded(effect))
             and (not self.would_replay or adoption.would_replay(effect) > 0)
@@ -72,6 +76,10 @@ class EffectFilter:
         """Together they hold every match."""
         is_exact = self.action is not None and not self.action.endswith("*")
         query = EffectQuery(self.namespace(ledger), action=self.action if is_exact else None)
+        if self.ready:
+            requests = replace(query, states=[State.PENDING_APPROVAL])
+            # In this order, since a request that is denied in between moves to the second.
+            return [requests, replace(query, is_unacknowledged=True)]
         if self.awaiting_retry:
             return [replace(query, states=[State.FAILED])]
         if self.states:
@@ -87,18 +95,18 @@ def _would_refuse(effect: Effect, wanted: str) -> bool:
     return any(wanted.lower() in (ANY_REASON, r.lower()) for r in adoption.would_refuse(effect))
 
 
-def attention_of(effect: Effect, now: datetime) -> Attention | None:
-    """With a lapsed lease, whether or not the operator has reported it."""
-    return (note_lapse(effect, now) or effect).status.attention
-
-
 def is_approved(effect: Effect, spec_of: SpecReader, now: datetime) -> bool:
-    """Whether a request waits only for its caller. An approval expires with no write."""
-    is_open = approvals.is_pending(effect) and is_free(effect) and not retries.block_of(effect)
-    if not (is_open and effect.spec.approvals):
-        return False
-    terms = policy.approval_terms if (policy := spec_of(effect)) else Approvals()
-    return approvals.enough(effect, terms, "", now) is not None
+    return ready.is_approved(effect, _terms(effect, spec_of), now)
+
+
+def readiness(effect: Effect, spec_of: SpecReader, now: datetime) -> Readiness | None:
+    return ready.readiness(effect, _terms(effect, spec_of), now)
+
+
+def _terms(effect: Effect, spec_of: SpecReader) -> Approvals:
+    """Only a request that someone has answered costs a read of its policy."""
+    policy = spec_of(effect) if approvals.is_pending(effect) and effect.spec.approvals else None
+    return policy.approval_terms if policy else Approvals()
 
 
 def since(effect: Effect, now: datetime) -> datetime:
@@ -113,9 +121,9 @@ def since(effect: Effect, now: datetime) -> datetime:
 def matching(
     ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False
 ) -> Iterator[Effect]:
-    """In no order. With `needs_attention`, one may come twice."""
-    candidates = _candidates(ledger, chosen, may_be_stale)
-    return (effect for effect in candidates if chosen.matches(effect, ledger.now()))
+    """In no order. With `needs_attention` or `ready`, one may come twice."""
+    candidates, spec_of = _candidates(ledger, chosen, may_be_stale), spec_reader(ledger)
+    return (effect for effect in candidates if chosen.matches(effect, spec_of, ledger.now()))
 
 
 def find(ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False) -> list[Effect]:
@@ -228,7 +236,8 @@ def changes(ledger: LedgerContext, chosen: EffectFilter, listed: list[Effect]) -
         counted = effect.status.observed if chosen.would_replay or chosen.would_refuse else None
         spec, block = effect.spec, retries.block_of(effect)
         state, attention = known_state(effect, now), attention_of(effect, now)
-        return state, attention, spec.attempt.number, spec.approvals, block, counted
+        why_ready = readiness(effect, spec_reader(ledger), now) if chosen.ready else None
+        return state, attention, spec.attempt.number, spec.approvals, block, counted, why_ready
 
     shown = {effect.metadata.uid: (effect, gist(effect, ledger.now())) for effect in listed}
     running: dict[Address, Effect] = {}
@@ -249,7 +258,7 @@ def changes(ledger: LedgerContext, chosen: EffectFilter, listed: list[Effect]) -
                 if known_state(effect, now) is State.EXECUTING:
                     running[place] = effect
                 _, before = shown.pop(uid, (None, None))
-                if matches := chosen.matches(effect, now):
+                if matches := chosen.matches(effect, spec_reader(ledger), now):
                     shown[uid] = effect, gist(effect, now)
                 if gist(effect, now) != before and (matches or before):
                     yield effect

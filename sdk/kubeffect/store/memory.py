@@ -178,6 +178,7 @@ def _address(record: Resource) -> _Address:
 
 
 def _matches(query: EffectQuery, effect: Effect) -> bool:
+    ready = effect.status.ready
     return (
         query.namespace in (None, effect.metadata.namespace)
         and query.name in (None, effect.metadata.name)
@@ -185,4 +186,7 @@ def _matches(query: EffectQuery, effect: Effect) -> bool:
         and (not query.states or effect.status.state in query.states)
         and query.attention in (None, effect.status.attention)
         and query.compensates in (None, effect.spec.attempt.compensates)
+        and query.idempotency_key in (None, effect.spec.attempt.idempotency_key)
+        and (not query.was_retried or effect.spec.attempt.number != 1)
+        and (not query.is_unacknowledged or (ready is not None and not ready.acknowledged))
     )

@@ -27,6 +27,11 @@ class EffectQuery:
     """Any of these, as stored: an attempt whose lease has lapsed is still `EXECUTING`."""
     attention: Attention | None = None
     compensates: str | None = None
+    idempotency_key: str | None = None
+    """The latest attempt's."""
+    was_retried: bool = False
+    is_unacknowledged: bool = False
+    """It has a `status.ready` that nobody has acknowledged, which a later attempt may hide."""
     may_be_stale: bool = False
     """Lets a store answer from a cache. That is enough to find a record, never to decide."""
 

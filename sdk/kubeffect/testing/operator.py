@@ -7,7 +7,7 @@ from kubeffect.api.effect import Effect
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
-from kubeffect.core.effects import resolutions
+from kubeffect.core.effects import kept, resolutions
 from kubeffect.core.policy.evaluation import Denial, governing
 from kubeffect.core.verification import evidence
 from kubeffect.core.verification.completeness import NO_COMPLETE, lacks_complete
@@ -50,6 +50,8 @@ class StandInOperator:
             update(self._store, change.effect, self._answer)
 
     def _answer(self, effect: Effect, now: datetime) -> Effect | None:
+        if settled := kept.settle(effect, now):
+            return settled
         if effect.spec.resolution is not None:
             policy = self._policy_of(effect)
             store_result = isinstance(policy, EffectPolicy) and policy.spec.store_result

@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from kubeffect.api.effect import Effect
-from kubeffect.core.effects import leases, resolutions
+from kubeffect.core.effects import kept, leases, resolutions
+from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import LEASE_EXPIRED, RESOLUTION_REJECTED, condition
 from kubeffect.core.policy import approvals
 from kubeffect_operator.controllers.effect.reconciliation import Reconciliation
@@ -13,7 +14,7 @@ from kubeffect_operator.telemetry import logs, metrics
 def is_awaited(effect: Effect, now: datetime) -> bool:
     """Whether somebody has said something that the record has yet to show."""
     is_denied = approvals.is_pending(effect) and approvals.denials(effect)
-    return bool(effect.spec.resolution or is_denied)
+    return bool(effect.spec.resolution or is_denied or kept.settle(effect, now))
 
 
 def do_all(work: Reconciliation) -> None:
@@ -23,7 +24,9 @@ def do_all(work: Reconciliation) -> None:
 
 
 def report_lapse(work: Reconciliation) -> None:
-    """This changes no state."""
+    """A lapse changes no state. But evidence that waited for it goes first, so nobody is called."""
+    for write in work.update(kept.settle):
+        logs.decided(write.after, Reason.PRESENT, "Settled a doubt by evidence that was kept")
     for write in work.update(leases.note_lapse):
         metrics.count(metrics.LEASES_EXPIRED, work.namespace)
         logs.decided(write.after, LEASE_EXPIRED, "Reported a lapsed lease")

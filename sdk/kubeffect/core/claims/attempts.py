@@ -13,6 +13,7 @@ from kubeffect.api.effect import (
     Source,
     State,
 )
+from kubeffect.api.policy import OnDoubt
 from kubeffect.core.claims.claim import (
     Claim,
     approvals_required,
@@ -22,7 +23,16 @@ from kubeffect.core.claims.claim import (
     mismatch_of,
     with_past_denials,
 )
-from kubeffect.core.effects import call_context, counts, history, idempotency, workers, write_keys
+from kubeffect.core.effects import (
+    call_context,
+    counts,
+    history,
+    idempotency,
+    kept,
+    used_keys,
+    workers,
+    write_keys,
+)
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import is_same_call
 from kubeffect.core.effects.leases import heard_from_worker
@@ -32,11 +42,12 @@ from kubeffect.core.effects.transitions import (
     RESOLUTION_REJECTED,
     advance,
     condition,
+    give_up,
     has_lapsed,
     known_state,
     without_condition,
 )
-from kubeffect.core.policy import approvals
+from kubeffect.core.policy import approvals, ready
 from kubeffect.core.policy.evaluation import Denial, Grant
 
 
@@ -44,7 +55,7 @@ def decide_claim(claim: Claim, effect: Effect | None, now: datetime) -> Effect |
     if effect is not None and is_own(claim, effect):
         return None
     if effect is not None and known_state(effect, now) is State.AMBIGUOUS:
-        return _note_silent_worker(claim, effect, now)
+        return kept.settle(effect, now) or _note_silent_worker(claim, effect, now)
     if effect is not None and (denied := approvals.record_denial(effect, now)):
         return denied
     claim = with_past_denials(claim, effect)
@@ -84,8 +95,9 @@ def _overran(claim: Claim, effect: Effect, now: datetime) -> bool:
 def _mark_ambiguous(effect: Effect, user: str, now: datetime) -> Effect:
     entry = history.new_entry(effect, Source.CALLER, Reason.LEASE_LAPSED, user, now)
     marked = advance(effect, entry.replace(state=State.AMBIGUOUS))
-    was_looked_at = condition(effect, LEASE_EXPIRED) and effect.status.attention is None
-    return marked.with_status(attention=None) if was_looked_at else marked
+    if condition(effect, LEASE_EXPIRED) and effect.status.attention is None:
+        return marked.with_status(attention=None)  # It was given up already.
+    return give_up(marked, now) if effect.spec.attempt.silent else marked
 
 
 def _attempt(claim: Claim, grant: Grant, number: int, idempotency_key: str) -> AttemptSpec:
@@ -106,6 +118,7 @@ def _attempt(claim: Claim, grant: Grant, number: int, idempotency_key: str) -> A
         policy=grant.policy.metadata.name,
         policy_generation=grant.policy.metadata.generation,
         confirm=grant.policy.spec.confirms_commits or None,
+        silent=grant.policy.spec.on_doubt is OnDoubt.SILENT or None,
         approvals_required=approvals_required(grant),
         would_refuse=grant.would_refuse,
     )
@@ -149,6 +162,8 @@ def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> 
         replaced = idempotency.last_call(effect, claim.idempotency)
         entry = entry.replace(replaced=replaced)
         listed = listed or idempotency.must_be_listed(effect, replaced, claim.idempotency)
+    if adopted := used_keys.adopted_key_to_list(effect, key):
+        entry, listed = entry.replace(replaced_adopted_key=adopted), True
     if last.would_refuse:
         effect = effect.with_status(observed=counts.with_refusal(effect, last.would_refuse))
     return _with_attempt(advance(effect, entry, listed=listed), attempt, grant, now)
@@ -167,7 +182,8 @@ def _approved_start(claim: Claim, grant: Grant, effect: Effect, now: datetime) -
         approvals_required=request.approvals_required,
     )
     entry = _opening(claim, request.number, now, is_request=False)
-    return _with_attempt(advance(effect, entry.replace(approved=approved)), attempt, grant, now)
+    started = advance(ready.before_start(effect), entry.replace(approved=approved))
+    return _with_attempt(started, attempt, grant, now)
 
 
 def _with_attempt(effect: Effect, attempt: AttemptSpec, grant: Grant, now: datetime) -> Effect:

@@ -14,7 +14,7 @@ from kubeffect.core.claims.claim import (
     was_made_under,
     with_past_denials,
 )
-from kubeffect.core.effects import history, workers
+from kubeffect.core.effects import attention, history, workers
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import (
     CONFLICT,
@@ -96,6 +96,9 @@ def unsettled(
     )
     if workers.may_send(effect):
         message += " Its worker has not reported, and may still send."
+    if attention.is_given_up(effect, now):
+        message += " It was given up, and asks for nobody's attention: carry on without it."
+        return subject.error(AmbiguousEffect, attention.GIVEN_UP, message)
     news, command = _way_out_of_doubt(effect, verification)
     return subject.error(AmbiguousEffect, "OutcomeUnknown", message + news, command)
 

@@ -1,13 +1,33 @@
-"""Which kinds of attention are doubts, and since when an Effect has needed attention."""
+"""Whether an Effect needs attention and since when, or its doubt was given up."""
 
 from datetime import datetime
 from itertools import takewhile
 
 from kubeffect.api.effect import Attention, Effect, Source, State
+from kubeffect.core.effects import history
 from kubeffect.core.effects.history import Reason
-from kubeffect.core.effects.transitions import CONFLICT, condition
+from kubeffect.core.effects.leases import note_lapse
+from kubeffect.core.effects.transitions import CONFLICT, condition, known_state
 
 DOUBTS = (Attention.OUTCOME_UNKNOWN, Attention.LEASE_EXPIRED, Attention.CONFLICT)
+GIVEN_UP = "GivenUp"
+
+
+def attention_of(effect: Effect, now: datetime) -> Attention | None:
+    """With a lapsed lease, whether or not the operator has reported it."""
+    return (note_lapse(effect, now) or effect).status.attention
+
+
+def is_given_up(effect: Effect, now: datetime) -> bool:
+    """By a person who cannot tell, or under `onDoubt: Silent`."""
+    return known_state(effect, now) is State.AMBIGUOUS and attention_of(effect, now) is None
+
+
+def is_silent(effect: Effect, now: datetime) -> bool:
+    """Given up with nobody having looked at it, so `pauseAfter` still counts it."""
+    entries = history.entries_of(effect, effect.spec.attempt.number)
+    was_looked_at = any(entry.reason == Reason.CANNOT_TELL for entry in entries)
+    return is_given_up(effect, now) and not was_looked_at
 
 
 def since(effect: Effect) -> datetime | None:

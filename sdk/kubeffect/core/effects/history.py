@@ -9,6 +9,7 @@ from enum import StrEnum
 from itertools import takewhile
 
 from kubeffect.api.effect import MAX_HISTORY, Effect, Entry, Evidence, Source, State
+from kubeffect.api.observation import Observed
 from kubeffect.api.worker import WorkerGone
 from kubeffect.core.effects.identity import Identity, Recorded, is_same_call
 
@@ -55,6 +56,11 @@ def entries_of(effect: Effect, attempt: int) -> list[Entry]:
 
 def evidence_of(effect: Effect, attempt: int) -> list[Evidence]:
     return [entry.evidence for entry in entries_of(effect, attempt) if entry.evidence]
+
+
+def was_sighted(effect: Effect, attempt: int) -> bool:
+    """Whether any evidence, however weak, has shown the attempt's record."""
+    return any(found.observed is Observed.PRESENT for found in evidence_of(effect, attempt))
 
 
 def report_of(effect: Effect, attempt: int) -> Entry | None:

@@ -13,6 +13,7 @@ from kubeffect.core.effects.transitions import (
     LEASE_EXPIRED,
     RESOLUTION_OVERTAKEN,
     condition,
+    give_up,
     has_lapsed,
     in_conflict,
     with_condition,
@@ -78,4 +79,6 @@ def note_lapse(effect: Effect, now: datetime) -> Effect | None:
         f"{format_time(ended)}. It may or may not have taken effect."
     )
     effect = with_condition(effect, LEASE_EXPIRED, "NotRenewed", message, now)
+    if effect.spec.attempt.silent:
+        return give_up(effect, now)
     return effect.with_status(attention=effect.status.attention or Attention.LEASE_EXPIRED)

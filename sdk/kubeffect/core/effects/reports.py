@@ -13,7 +13,9 @@ from kubeffect.core.effects.transitions import (
     NOT_ACTED,
     advance,
     contradict,
+    give_up,
     in_conflict,
+    with_conflict,
 )
 
 _STATE_AFTER = {
@@ -75,7 +77,9 @@ def record(attempt: AttemptSpec, report: Report, effect: Effect, now: datetime) 
 
 def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
     state = _STATE_AFTER[report.reason]
-    if state is State.FAILED and (in_conflict(effect) or history.ran_unclaimed(effect)):
+    is_belied = state is State.FAILED and history.was_sighted(effect, entry.attempt)
+    is_unsure = is_belied or in_conflict(effect) or history.ran_unclaimed(effect)
+    if state is State.FAILED and is_unsure:
         state = State.AMBIGUOUS
     is_routine = state is State.FAILED and not history.entries_of(effect, entry.attempt)
     # Under `mode: Observe`, the same arguments can be refused for good again and again.
@@ -83,6 +87,13 @@ def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
         is_routine = False
     listed = entry.attempt <= history.LISTED_ATTEMPTS or not is_routine
     effect = advance(effect, entry.replace(state=state), listed=listed)
+    if is_belied and not in_conflict(effect):
+        why = f"Attempt {entry.attempt} says that it did nothing, and evidence shows its record."
+        effect = with_conflict(effect, entry, why)
+    elif state is State.AMBIGUOUS and effect.spec.attempt.silent:
+        effect = give_up(effect, entry.at)
+    elif state is State.COMMITTED or report.permanent:
+        effect = effect.with_status(ready=None)  # Its caller has the last word on it.
     return effect.with_status(lease_expires_at=None, result=report.result)
 
 

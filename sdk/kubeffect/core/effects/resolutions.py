@@ -19,6 +19,7 @@ from kubeffect.core.effects.transitions import (
     advance,
     condition,
     contradict,
+    give_up,
     has_live_lease,
     in_conflict,
     with_condition,
@@ -188,7 +189,7 @@ def _record(effect: Effect, resolution: Resolution, entry: Entry, store_result: 
         effect = advance(
             note_lapse(effect, entry.at) or effect, entry.replace(reason=Reason.CANNOT_TELL)
         )
-        return effect if in_conflict(effect) else effect.with_status(attention=None)
+        return give_up(effect, entry.at)
     if resolution.new_idempotency_key:
         entry = entry.replace(reason=Reason.RESOLVED_WITH_NEW_KEY)
     if resolution.permanent:

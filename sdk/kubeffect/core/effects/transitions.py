@@ -9,7 +9,7 @@ lapses changes how a record reads, never what is stored.
 from datetime import datetime
 
 from kubeffect.api.base import Condition
-from kubeffect.api.effect import MAX_MESSAGE_LENGTH, Attention, Effect, Entry, Source, State
+from kubeffect.api.effect import MAX_MESSAGE_LENGTH, Attention, Effect, Entry, Ready, Source, State
 from kubeffect.core.effects.arguments import printable
 
 WITNESSES = (Source.VERIFIER, Source.RESOLUTION)
@@ -80,6 +80,16 @@ def with_condition(effect: Effect, kind: str, reason: str, message: str, now: da
     return effect.with_status(conditions=(*others, new))
 
 
+def as_ready(effect: Effect, now: datetime) -> Effect:
+    ready = Ready(attempt_id=effect.spec.attempt.id, at=now, acknowledged=False)
+    return effect.with_status(ready=ready)
+
+
+def give_up(effect: Effect, now: datetime) -> Effect:
+    """The key stays blocked, and whatever waited for it goes on without an answer."""
+    return effect if in_conflict(effect) else as_ready(effect, now).with_status(attention=None)
+
+
 def advance(effect: Effect, entry: Entry, *, listed: bool = True) -> Effect:
     """Move to the entry's state, which may be the present one."""
     before = effect.status
@@ -92,12 +102,17 @@ def advance(effect: Effect, entry: Entry, *, listed: bool = True) -> Effect:
     effect = without_condition(effect, LEASE_EXPIRED)
     if entry.state in SETTLED:
         effect = without_condition(effect, SCHEDULE_ENDED, FACT_REPLACED)
+    if entry.state in SETTLED and entry.source is not Source.EXECUTOR:
+        effect = as_ready(effect, entry.at)  # Its caller was refused, and does not know.
     return effect.with_status(state=entry.state, attention=attention, history=history)
 
 
 def contradict(effect: Effect, entry: Entry, why: str) -> Effect:
     """Record evidence against the record. No attempt starts until a person has weighed it."""
     state = State.AMBIGUOUS if effect.status.state in NOT_ACTED else effect.status.state
-    effect = advance(effect, entry.replace(state=state))
+    return with_conflict(advance(effect, entry.replace(state=state)), entry, why)
+
+
+def with_conflict(effect: Effect, entry: Entry, why: str) -> Effect:
     effect = with_condition(effect, CONFLICT, entry.reason, why, entry.at)
     return effect.with_status(attention=Attention.CONFLICT)

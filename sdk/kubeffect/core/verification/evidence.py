@@ -42,7 +42,7 @@ from kubeffect.core.effects.transitions import (
 )
 from kubeffect.core.verification import finality
 from kubeffect.core.verification.confirmation import meets
-from kubeffect.core.verification.finality import AnyCheck, HookCheck, MissingProof
+from kubeffect.core.verification.finality import AnyCheck, HookCheck, MissingProof, PushedCheck
 from kubeffect.core.verification.judge import unknown
 
 _MEANINGS = {
@@ -75,9 +75,12 @@ class _Finding:
 
     @property
     def headline(self) -> str:
-        check = self.check
+        check, what = self.check, _MEANINGS[self.reason][1]
+        if isinstance(check, PushedCheck):
+            what = check.objection or what
+            return f"On attempt {check.attempt}, evidence from {check.source} {what}."
         who = f"hook {check.hook}" if isinstance(check, HookCheck) else f"verifier {check.verifier}"
-        return f"The {who} {_MEANINGS[self.reason][1]} for attempt {check.attempt}."
+        return f"The {who} {what} for attempt {check.attempt}."
 
     @property
     def explanation(self) -> str:
@@ -91,6 +94,7 @@ class _Finding:
         return Evidence(
             verifier=check.verifier if isinstance(check, Check) else None,
             hook=check.hook if isinstance(check, HookCheck) else None,
+            source=check.source if isinstance(check, PushedCheck) else None,
             strength=check.strength,
             observed=observation.observed,
             verdict=self.verdict,
@@ -229,6 +233,19 @@ def record_from_hook(
     return None if changed == effect else changed
 
 
+def with_answer(
+    effect: Effect,
+    check: AnyCheck,
+    observation: Observation,
+    user: str,
+    now: datetime,
+    *,
+    store_result: bool,
+) -> Effect:
+    """Only what the answer itself does to the record."""
+    return _with_finding(effect, _finding(effect, check, observation, now), user, now, store_result)
+
+
 def explain(effect: Effect, check: AnyCheck, observation: Observation, now: datetime) -> str:
     return _finding(effect, check, observation, now).explanation
 
@@ -243,7 +260,9 @@ def verdict_of(
 
 def _finding(effect: Effect, check: AnyCheck, observation: Observation, now: datetime) -> _Finding:
     missing = None
-    if observation.observed is Observed.ABSENT:
+    if isinstance(check, PushedCheck) and check.objection:
+        reason = Reason.CONFLICTING
+    elif observation.observed is Observed.ABSENT:
         missing = finality.missing_proof(effect, check, observation, now)
         reason = Reason.FINALLY_ABSENT if missing is None else Reason.ABSENT_SO_FAR
         is_disbelieved = missing in (
@@ -283,23 +302,33 @@ def _contradicts(effect: Effect, check: AnyCheck, reason: Reason, now: datetime)
 
 def _was_seen(effect: Effect, attempt: int) -> bool:
     """Weak evidence, or a person's rejected word: too little to commit it, too much to free it."""
-    sightings = (found.observed for found in history.evidence_of(effect, attempt))
-    return Observed.PRESENT in sightings or has_rejected_commit(effect, attempt)
+    return history.was_sighted(effect, attempt) or has_rejected_commit(effect, attempt)
 
 
 def _with_finding(
     effect: Effect, finding: _Finding, user: str, now: datetime, store_result: bool
 ) -> Effect:
     entry, reason = _entry(effect, finding, user, now), finding.reason
-    is_news = _is_news(effect, entry)
-    if _contradicts(effect, finding.check, reason, now) and (is_news or not in_conflict(effect)):
-        return contradict(effect, entry, finding.headline)
+    result = (
+        _result_text(finding.observation) if store_result and reason is Reason.PRESENT else None
+    )
+    contradicts = _contradicts(effect, finding.check, reason, now)
     is_in_doubt = known_state(effect, now) is State.AMBIGUOUS and not in_conflict(effect)
-    if is_in_doubt and reason in _SETTLES_AS:
-        has_result = store_result and reason is Reason.PRESENT
-        result = _result_text(finding.observation) if has_result else None
+    if is_in_doubt and reason in _SETTLES_AS and not contradicts:
         return advance(effect.with_status(result=result), entry.replace(state=_SETTLES_AS[reason]))
+    is_news = _is_news(effect, entry)
+    # Nobody can ask for pushed evidence again, so its result is kept while there is no other.
+    if isinstance(finding.check, PushedCheck) and result and _lacks_result(effect, entry.attempt):
+        call = history.arguments_of(effect, entry.attempt)
+        entry, is_news = history.with_arguments(entry.replace(result=result), call), True
+    if contradicts and (is_news or not in_conflict(effect)):
+        return contradict(effect, entry, finding.headline)
     return advance(effect, entry, listed=is_news)
+
+
+def _lacks_result(effect: Effect, attempt: int) -> bool:
+    listed = (entry.result for entry in history.entries_of(effect, attempt))
+    return effect.status.result is None and not any(listed)
 
 
 def _entry(effect: Effect, finding: _Finding, user: str, now: datetime) -> Entry:
@@ -323,8 +352,8 @@ def _result_text(observation: Observation) -> str | None:
 
 
 def _is_news(effect: Effect, entry: Entry) -> bool:
-    # Apart, so that a hook's answers never keep a verifier's out of the history.
-    peers = [e for e in effect.status.history if _is_hooks(e) == _is_hooks(entry)]
+    # Apart, so that one kind of answer never keeps another out of the history.
+    peers = [e for e in effect.status.history if _kind(e) == _kind(entry)]
     is_first = all(_gist(e) != _gist(entry) for e in peers)
     verdict = _MEANINGS[Reason(entry.reason)][0]
     if verdict is not Verdict.INDETERMINATE:
@@ -334,8 +363,8 @@ def _is_news(effect: Effect, entry: Entry) -> bool:
         return is_first or definite[-1] is not verdict
     if entry.reason == Reason.TOO_WEAK:
         return is_first
-    if _is_hooks(entry) and not is_first:
-        return False  # A hook is asked at every retry.
+    if _kind(entry) != "verifier" and not is_first:
+        return False  # A hook is asked at every retry, and a webhook comes again.
     verdicts = [e.evidence.verdict for e in peers if e.evidence]
     return verdicts.count(Verdict.INDETERMINATE) < history.LISTED_INCONCLUSIVE_CHECKS
 
@@ -345,8 +374,9 @@ def _gist(entry: Entry) -> object:
     return entry.attempt, entry.reason, found and (found.observed, found.strength)
 
 
-def _is_hooks(entry: Entry) -> bool:
-    return entry.evidence is not None and entry.evidence.hook is not None
+def _kind(entry: Entry) -> str:
+    found = entry.evidence
+    return "hook" if found and found.hook else "pushed" if found and found.source else "verifier"
 
 
 def _answered(

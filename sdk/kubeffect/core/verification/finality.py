@@ -17,10 +17,9 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class HookCheck:
-    """A `Check` that a caller makes in its own process. It has no Job, and is never stored."""
+class _InProcess:
+    """A `Check` that has no Job, and is never stored."""
 
-    hook: str
     attempt: int
     attempt_id: str
     facts_digest: str | None
@@ -31,7 +30,19 @@ class HookCheck:
     started_at: datetime
 
 
-AnyCheck = Check | HookCheck
+@dataclass(frozen=True)
+class HookCheck(_InProcess):
+    hook: str
+
+
+@dataclass(frozen=True)
+class PushedCheck(_InProcess):
+    source: str
+    objection: str | None
+    """How the evidence goes against the record, if it does whatever it observed."""
+
+
+AnyCheck = Check | HookCheck | PushedCheck
 
 
 class MissingProof(StrEnum):
@@ -44,6 +55,7 @@ class MissingProof(StrEnum):
     OTHER_ATTEMPTS_REFUSAL = "The provider's refusal does not name this attempt in finalityFor."
     SEVERAL_WRITES = "The attempt made several writes, and this answer may speak for only one."
     RAN_UNCLAIMED = "Under mode: Observe another call ran beside it, so only a person can say."
+    NO_REFUSAL = "A pushed absence is final only with the provider's refusal, in finalityRef."
     NO_WINDOW = "It has no absenceIsFinalAfter, and the provider gave no refusal."
     WINDOW_OPEN = "Its absenceIsFinalAfter had not passed."
 
@@ -81,6 +93,13 @@ def missing_proof(
     gone = history.worker_gone(effect)
     if check.quiet_since != quiet_since or (gone and check.started_at < gone.at):
         return MissingProof.READ_TOO_SOON
+    return _missing_finality(effect, check, absence, quiet_since)
+
+
+def _missing_finality(
+    effect: Effect, check: AnyCheck, absence: Observation, quiet_since: datetime
+) -> MissingProof | None:
+    """The worker cannot send, but the provider may yet act on what it has."""
     has_several_writes = write_keys.has_several(effect.status.facts)
     if _is_refused(effect, absence) and not has_several_writes:
         return None
@@ -91,6 +110,8 @@ def missing_proof(
         return MissingProof.SEVERAL_WRITES
     if _has_refusal(absence) and not has_several_writes:
         return MissingProof.OTHER_ATTEMPTS_REFUSAL
+    if isinstance(check, PushedCheck):
+        return MissingProof.NO_REFUSAL
     return MissingProof.WINDOW_OPEN if window else MissingProof.NO_WINDOW
 
 

@@ -14,9 +14,10 @@ from datetime import datetime
 
 from kubeffect.api.effect import Effect
 from kubeffect.api.times import format_time
+from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.core.messages.display import visible
-from kubeffect.services.query import attention_of, since
+from kubeffect.services.query import since
 
 # The two that every row needs come last, where a script can append to them.
 _TO_FILL_IN = ("result", "permanent", "outcome", "reason")

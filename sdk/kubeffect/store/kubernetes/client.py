@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
@@ -160,9 +160,9 @@ def _url(path: str, query: Query | None) -> str:
     return f"{path}?{urlencode(query)}" if query else path
 
 
-def _parse(reply: bytes) -> Json:
+def _parse(reply: bytes, object_hook: Callable[[Json], object] | None = None) -> Json:
     try:
-        parsed: Any = json.loads(reply)
+        parsed: Any = json.loads(reply, object_hook=object_hook)
     except (ValueError, RecursionError):
         parsed = None
     if not isinstance(parsed, dict):
@@ -170,9 +170,9 @@ def _parse(reply: bytes) -> Json:
     return parsed
 
 
-def parse_object(reply: bytes) -> Json:
+def parse_object(reply: bytes, object_hook: Callable[[Json], object] | None = None) -> Json:
     """A gateway in front of the API server may answer with JSON of its own."""
-    if "apiVersion" not in (parsed := _parse(reply)):
+    if "apiVersion" not in (parsed := _parse(reply, object_hook)):
         raise Unavailable(_FOREIGN)
     return parsed
 

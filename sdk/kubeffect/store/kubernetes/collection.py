@@ -1,13 +1,16 @@
 """What the operator needs of one of our kinds beyond `Store`: watches, pages and status."""
 
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from kubeffect.api.base import Json, Metadata, Readiness, Resource
 from kubeffect.store.deadline import TIMEOUT
-from kubeffect.store.kubernetes.client import MERGE_PATCH, Client, Query
+from kubeffect.store.kubernetes.client import MERGE_PATCH, Client, Query, parse_object
 from kubeffect.store.kubernetes.errors import ignoring
 from kubeffect.store.kubernetes.paths import path
 from kubeffect.store.kubernetes.watch import Watch
+
+T = TypeVar("T")
 
 
 class Collection:
@@ -17,7 +20,7 @@ class Collection:
         self, client: Client, kind: type[Resource], namespace: str | None, fields: str = ""
     ) -> None:
         self.path = path(kind, namespace)
-        self._client = client
+        self._client, self._kind = client, kind.__name__
         self._selector = {"fieldSelector": fields} if fields else {}
 
     def watch(
@@ -40,12 +43,23 @@ class Collection:
 
     def page(self, size: int, token: str = "") -> tuple[list[Json], str]:
         """Also returns the next page's token, which is empty after the last."""
-        page = self._list({"limit": size, "continue": token})
+        query: Query = {**self._selector, "limit": size, "continue": token}
+        page = self._client.request("GET", self.path, query=query, timeout=6 * TIMEOUT)
         return page["items"] or [], page["metadata"].get("continue", "")
 
-    def cached(self) -> tuple[list[Json], str]:
-        """From the API server's cache, which finds a few among many quickly. With its version."""
-        page = self._list({"resourceVersion": "0"})
+    def cached(self, keep: Callable[[Json], T]) -> tuple[list[T], str]:
+        """From the API server's cache, which finds a few among many quickly. With its version.
+
+        The cache does not page, so each object is cut down by `keep` as soon as it is parsed.
+        """
+
+        def cut_down(found: Json) -> object:
+            meta = found.get("metadata") if found.get("kind") == self._kind else None
+            return keep(found) if isinstance(meta, dict) and "uid" in meta else found
+
+        query = {**self._selector, "resourceVersion": "0"}
+        reply = self._client.send("GET", self.path, query=query, timeout=6 * TIMEOUT)
+        page = parse_object(reply, cut_down)
         return page["items"] or [], page["metadata"]["resourceVersion"]
 
     def patch_status(self, meta: Metadata, status: Readiness) -> bool:
@@ -56,7 +70,3 @@ class Collection:
             self._client.request("PATCH", where, patch, content_type=MERGE_PATCH)
             return True
         return False
-
-    def _list(self, query: Query) -> Json:
-        query = {**self._selector, **query}
-        return self._client.request("GET", self.path, query=query, timeout=6 * TIMEOUT)

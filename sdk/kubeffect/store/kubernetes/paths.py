@@ -18,8 +18,12 @@ def selector(query: EffectQuery) -> dict[str, str]:
         "spec.action": query.action,
         "status.attention": query.attention,
         "spec.attempt.compensates": query.compensates,
+        "spec.attempt.idempotencyKey": query.idempotency_key,
+        "status.ready.acknowledged": "false" if query.is_unacknowledged else None,
     }
     terms = [f"{field}={_escape(value)}" for field, value in fields.items() if value is not None]
+    if query.was_retried:
+        terms.append("spec.attempt.number!=1")
     # A field selector has no "or".
     if query.states:
         terms += [f"status.state!={state}" for state in State if state not in query.states]

@@ -1,0 +1,180 @@
+"""The few Effects that need attention, were given up or are ready. Little is kept of each."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Generic, TypeVar
+
+from pydantic import ValidationError
+
+from kubeffect.api.base import Json
+from kubeffect.api.effect import Effect, State
+from kubeffect.api.policy import Approvals, EffectPolicy
+from kubeffect.core.effects import attention
+from kubeffect.core.effects.transitions import SETTLED
+from kubeffect.core.policy import ready
+from kubeffect.core.policy.evaluation import governing
+from kubeffect.store.kubernetes.collection import Collection
+from kubeffect.store.kubernetes.store import KubernetesStore
+from kubeffect_operator.settings import Settings
+
+T = TypeVar("T")
+
+_NEEDING_ATTENTION = "status.attention!="
+# Giving up sets `status.ready`, which keeps nearly every running call out of this.
+_GIVEN_UP = ",".join(
+    ("status.attention=", "status.ready.acknowledged!=", *(f"status.state!={s}" for s in SETTLED))
+)
+_UNACKNOWLEDGED = f"status.ready.acknowledged=false,status.state!={State.PENDING_APPROVAL}"
+_REQUESTS = f"status.state={State.PENDING_APPROVAL}"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    namespace: str
+    action: str
+    reason: str
+    since: datetime
+
+
+class Index(Generic[T]):
+    """What `keep` makes of each Effect that a selector picks, unless that is `None`.
+
+    `on_change` is told each namespace whose items change.
+    """
+
+    def __init__(
+        self,
+        store: KubernetesStore,
+        settings: Settings,
+        selector: str,
+        keep: Callable[[Json], T | None],
+        on_change: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._client, self._selector = store.client, selector
+        self._keep, self._on_change = keep, on_change
+        self._lock = threading.Lock()
+        # By scope, and then by namespace and uid.
+        self._items: dict[str | None, dict[tuple[str, str], T]] = {}
+        self.watches = {
+            scope: self._effects(scope).watch(
+                partial(self._on_event, scope), settings.watch_timeout, partial(self._relist, scope)
+            )
+            for scope in settings.scopes
+        }
+
+    def is_current(self) -> bool:
+        return all(map(self._is_current, self.watches))
+
+    def items(self) -> list[T]:
+        """Without those of a scope whose watch cannot be trusted."""
+        scopes = list(filter(self._is_current, self.watches))
+        with self._lock:
+            return [item for scope in scopes for item in self._items[scope].values()]
+
+    def listed(self, namespace: str) -> Iterator[T]:
+        """Afresh, since the index may lag."""
+        kept = map(self._keep, self._effects(namespace).items())
+        return (item for item in kept if item is not None)
+
+    def _is_current(self, scope: str | None) -> bool:
+        return self.watches[scope].has_listed() and self.watches[scope].is_alive()
+
+    def _effects(self, scope: str | None) -> Collection:
+        return Collection(self._client, Effect, scope, self._selector)
+
+    def _relist(self, scope: str | None) -> str:
+        listed, version = self._effects(scope).cached(lambda body: (_id(body), self._keep(body)))
+        items = {place: item for place, item in listed if item is not None}
+        with self._lock:
+            before, self._items[scope] = self._items.get(scope, {}), items
+        places = before.keys() | items.keys()
+        for namespace in {place[0] for place in places if before.get(place) != items.get(place)}:
+            self._on_change(namespace)
+        return version
+
+    def _on_event(self, scope: str | None, change: str, body: Json) -> None:
+        # An Effect that leaves the selector comes as DELETED too.
+        item, place = None if change == "DELETED" else self._keep(body), _id(body)
+        with self._lock:
+            before = self._items[scope].pop(place, None)
+            if item is not None:
+                self._items[scope][place] = item
+        if item != before:
+            self._on_change(place[0])
+
+
+class Indexes:
+    """`on_doubts` is told each namespace whose doubts may have changed."""
+
+    def __init__(
+        self, store: KubernetesStore, settings: Settings, on_doubts: Callable[[str], None]
+    ) -> None:
+        self._store = store
+        self.attention = Index(store, settings, _NEEDING_ATTENTION, _in_need, on_doubts)
+        self.silent = Index(store, settings, _GIVEN_UP, self._silent, on_doubts)
+        self._unacknowledged = Index(store, settings, _UNACKNOWLEDGED, self._unless_hidden)
+        # Whole, since their approvals expire with no write.
+        self._answered = Index(store, settings, _REQUESTS, _if_answered)
+        indexes = (self.attention, self.silent, self._unacknowledged, self._answered)
+        self.watches = [watch for index in indexes for watch in index.watches.values()]
+
+    def ready(self, policies: dict[str, list[EffectPolicy]]) -> list[Item]:
+        """`policies` are by namespace."""
+        requests = (
+            self._ready(each, _terms(each, policies.get(each.metadata.namespace, [])))
+            for each in self._answered.items()
+        )
+        return [*self._unacknowledged.items(), *filter(None, requests)]
+
+    def _now(self, effect: Effect) -> datetime:
+        """Whoever gave up on a lapsed lease may have had a clock a moment ahead of ours."""
+        now = self._store.now()
+        return max(now, effect.status.ready.at) if effect.status.ready else now
+
+    def _silent(self, body: Json) -> Item | None:
+        effect = _parsed(body)
+        if effect and effect.status.ready and attention.is_silent(effect, self._now(effect)):
+            return _item(body, attention.GIVEN_UP, effect.status.ready.at)
+        return None
+
+    def _unless_hidden(self, body: Json) -> Item | None:
+        effect = _parsed(body)
+        return self._ready(effect, Approvals()) if effect else None
+
+    def _ready(self, effect: Effect, terms: Approvals) -> Item | None:
+        found = ready.readiness(effect, terms, self._now(effect))
+        return found and Item(effect.metadata.namespace, effect.spec.action, *found)
+
+
+def _terms(request: Effect, policies: Sequence[EffectPolicy]) -> Approvals:
+    policy = governing(policies, request.spec.action)
+    return policy.spec.approval_terms if isinstance(policy, EffectPolicy) else Approvals()
+
+
+def _in_need(body: Json) -> Item:
+    """One that this release cannot read needs attention no less."""
+    since = (effect := _parsed(body)) and attention.since(effect)
+    created = datetime.fromisoformat(body["metadata"]["creationTimestamp"])
+    return _item(body, body["status"]["attention"], since or created)
+
+
+def _if_answered(body: Json) -> Effect | None:
+    return _parsed(body) if body["spec"].get("approvals") else None
+
+
+def _item(body: Json, reason: str, since: datetime) -> Item:
+    return Item(body["metadata"]["namespace"], body["spec"]["action"], reason, since)
+
+
+def _parsed(body: Json) -> Effect | None:
+    try:
+        return Effect.model_validate(body)
+    except ValidationError:
+        return None
+
+
+def _id(body: Json) -> tuple[str, str]:
+    return body["metadata"]["namespace"], body["metadata"]["uid"]
