@@ -4,6 +4,7 @@ The runtime cannot replace its own operators, but it loads any serialised `cel.e
 """
 
 from collections.abc import Collection, Iterator
+from enum import Enum, auto
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
@@ -45,6 +46,16 @@ _MESSAGES = {
         "result": (7, "Expr"),
     },
 }
+
+
+class Step(Enum):
+    ANY = auto()
+    """Any item of a list, or any member of an object."""
+    EXISTS = auto()
+    """Ends a path to a value whose content is not read."""
+
+
+Path = tuple[str | Step, ...]
 
 
 def _message_classes() -> list[Any]:
@@ -92,6 +103,10 @@ class SyntaxTree:
             return bytes(tree.SerializeToString())
         except message.Error as error:
             raise ValueError("the expression is nested too deeply") from error
+
+    def paths_read(self, variable: str) -> set[Path]:
+        """Its value depends on no part of `variable` but these, and all that is under them."""
+        return set(_paths_read(self._nodes[-1], variable, ()))
 
     def identifiers(self) -> set[str]:
         return {node.ident_expr.name for node in self._nodes}
@@ -159,6 +174,30 @@ def _path(node: Any) -> str:
     """`a.b.c` for `a.b['c']`. What is no such path does not start with a name."""
     owner, name = _member(node)
     return f"{_path(owner)}.{name}" if name else str(node.ident_expr.name)
+
+
+def _paths_read(node: Any, variable: str, rest: Path) -> Iterator[Path]:
+    """`rest` is what is read of the node's value."""
+    call, (owner, name) = node.call_expr, _member(node)
+    if node.ident_expr.name == variable:
+        yield rest
+    elif name:
+        below = (Step.EXISTS,) if node.select_expr.test_only else rest
+        yield from _paths_read(owner, variable, (name, *below))
+    elif call.function == "_[_]":
+        yield from _paths_read(call.args[0], variable, (Step.ANY, *rest))
+        yield from _paths_read(call.args[1], variable, ())
+    else:
+        below_each: Path = (Step.ANY, Step.EXISTS) if call.function == "size" else ()
+        for operand in _operands(node):
+            yield from _paths_read(operand, variable, below_each)
+
+
+def _operands(part: Any) -> Iterator[Any]:
+    for field, value in part.ListFields():
+        if field.message_type:
+            for child in [value] if isinstance(value, message.Message) else value:
+                yield from [child] if isinstance(child, _Expr) else _operands(child)
 
 
 def _replacement(node: Any, strict: Collection[str], loose: Collection[str]) -> Any:
