@@ -2,6 +2,7 @@ from contextlib import closing
 
 import pytest
 
+from kubeffect_verifiers.job import Concurrency
 from tests.support.space import RBAC, Space
 from tests.support.waiting import eventually
 from tests.verifiers.harness import TOKEN, Provider, secret_variables
@@ -14,6 +15,13 @@ def set_secrets(monkeypatch):
             monkeypatch.setenv(variable, value)
 
     return set_secrets
+
+
+@pytest.fixture
+def one_at_a_time(monkeypatch):
+    """So that a Job's requests come in a known order."""
+    for reader in ("http_source.HttpReader", "postgres_source.PostgresReader"):
+        monkeypatch.setattr(f"kubeffect_verifiers.{reader}.concurrency", Concurrency(1, 1))
 
 
 @pytest.fixture

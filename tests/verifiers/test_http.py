@@ -153,7 +153,7 @@ def test_credentials_never_reach_another_origin(serve, leave_for):
     assert elsewhere.requests == []
 
 
-@pytest.mark.parametrize("status", [206, 304, 400, 403, 404, 429, 500])
+@pytest.mark.parametrize("status", [206, 304, 400, 403, 404, 500, 503])
 def test_a_status_that_is_not_listed_is_unknown(serve, status):
     spec = http_spec(serve(Reply(EMPTY, status)).url, absentStatuses=[410])
     assert_unknown(run_here(spec), f"status {status}")

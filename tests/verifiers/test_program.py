@@ -1,14 +1,15 @@
+import random
 import signal
 import sys
 import threading
 import traceback
-from datetime import timedelta
 
 import pytest
 
-from kubeffect_verifiers.main import observe_in_time
+from kubeffect.api.verifier import VerifierSpec
+from kubeffect_verifiers.job import Concurrency, Job
 from tests.support.waiting import eventually
-from tests.verifiers.harness import BINDING, Reply, http_spec, page, refund, run_program
+from tests.verifiers.harness import BINDING, Reply, http_spec, page, refund, run_here, run_program
 
 
 def test_a_reply_that_stalls_is_unknown_by_the_programs_own_deadline(serve, tmp_path):
@@ -28,26 +29,31 @@ def test_a_reply_that_stalls_is_unknown_by_the_programs_own_deadline(serve, tmp_
 def test_a_signal_that_lands_on_the_reading_thread_still_ends_the_wait():
     def is_waiting():
         frame = sys._current_frames()[threading.main_thread().ident]
-        return any(each.name == "join" for each in traceback.extract_stack(frame))
+        return any(
+            each.name == "run" and "wait(" in each.line for each in traceback.extract_stack(frame)
+        )
 
-    def read():
+    def read(*_):
         eventually(is_waiting)
         signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
         gave_up.append(not interrupted.wait(60))
+        return []
 
+    job = Job(VerifierSpec.model_validate(http_spec("http://127.0.0.1", "1h")), [BINDING])
     interrupted, gave_up = threading.Event(), []
     before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            observe_in_time(read, BINDING, timedelta(hours=1))
+            job.run([[0]], read, Concurrency(1, 1))
         assert not gave_up
     finally:
         interrupted.set()
         signal.signal(signal.SIGUSR1, before)
 
 
-def test_a_result_that_is_too_large_gives_way_to_the_verdict(serve, tmp_path):
-    answer = run_program(tmp_path, http_spec(serve(page(refund(id="é" * 2100))).url))
+@pytest.mark.parametrize("result", [random.Random(0).randbytes(4000).hex(), "é" * 20_000], ids=len)
+def test_a_result_that_is_too_large_gives_way_to_the_verdict(serve, result):
+    answer = run_here(http_spec(serve(page(refund(id=result))).url))
 
     assert answer["observed"] == "present"
     assert "result" not in answer

@@ -13,6 +13,7 @@ from kubeffect.text import NotText, decode
 MAX_BYTES = 8 << 20
 MAX_DEPTH = 64
 
+_CHUNK_BYTES = 64 << 10
 _TOO_LARGE = f"the data is larger than {MAX_BYTES >> 20} MiB"
 _TOO_DEEP = f"the data is nested more than {MAX_DEPTH} levels deep"
 
@@ -30,15 +31,21 @@ def gather(chunks: Iterable[bytes]) -> bytes:
     return b"".join(bounded(chunks))
 
 
-def gunzip(data: bytes) -> bytes:
+def gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
     stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
-        plain = gather([stream.decompress(data, MAX_BYTES + 1)])
+        for chunk in bounded(chunks):
+            yield stream.decompress(chunk, _CHUNK_BYTES)
+            while not stream.eof and (
+                plain := stream.decompress(stream.unconsumed_tail, _CHUNK_BYTES)
+            ):
+                yield plain
+            if stream.unused_data:
+                break
     except zlib.error:
         raise ReadError("the reply is not valid gzip") from None
     if not stream.eof or stream.unused_data:
         raise ReadError("the reply is not one whole gzip stream")
-    return plain
 
 
 def read_text(data: bytes) -> str:

@@ -1,16 +1,25 @@
-"""One HTTP request, and its whole reply."""
+"""HTTP for a Job's checks: shared connections, paced requests and whole replies."""
 
 import re
 import ssl
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import httpx
 from pydantic import JsonValue
 
 from kubeffect.core.verification.judge import ReadError
-from kubeffect_verifiers.documents import gather, gunzip, parse_json, read_text
+from kubeffect_verifiers.documents import gunzip
+from kubeffect_verifiers.job import Concurrency
+from kubeffect_verifiers.pool import Pool
+from kubeffect_verifiers.reading import Reading
+from kubeffect_verifiers.retry_after import pause_asked_by
+from kubeffect_verifiers.throttle import Throttled
+
+CONCURRENCY = Concurrency(usual=8, most=32)
 
 _DEFAULT_HEADERS = {
     "Accept": "application/json",
@@ -40,55 +49,129 @@ def page_numbers(max_pages: int) -> Iterator[int]:
     raise ReadError(f"there are more pages than maxPages, {max_pages}")
 
 
-def client_for(
-    tls: ssl.SSLContext,
-    headers: Sequence[tuple[str, str]],
-    transport: httpx.BaseTransport | None = None,
-) -> httpx.Client:
-    merged = httpx.Headers(_DEFAULT_HEADERS)
-    merged.update(list(headers))
-    # No time-out, because the program has one deadline for the whole read.
-    return httpx.Client(
-        headers=merged,
-        verify=tls,
-        transport=transport,
-        follow_redirects=False,
-        trust_env=False,
-        timeout=None,
-    )
+class Server:
+    """What the checks of one Job share."""
+
+    def __init__(
+        self,
+        tls: ssl.SSLContext,
+        headers: Sequence[tuple[str, str]],
+        *,
+        sign: Callable[[httpx.Request], None] | None = None,
+        route: Callable[[], httpx.BaseTransport] | None = None,
+    ) -> None:
+        self.headers = httpx.Headers(_DEFAULT_HEADERS)
+        self.headers.update(list(headers))
+        self.sign = sign
+        self.pool = Pool(route or partial(_Connection, verify=tls, trust_env=False))
 
 
-def fetch(
-    client: httpx.Client, url: httpx.URL, body: JsonValue, absent_statuses: Container[int]
-) -> Reply:
-    request = client.build_request("GET" if body is None else "POST", url, json=body)
-    response, data = exchange(client, request, absent_statuses)
-    found = response.status_code not in absent_statuses
-    content = parse_json(read_text(data)) if data or found else None
-    return Reply(found, content, _next_link(response), response.status_code, dict(response.headers))
+class _Connection(httpx.HTTPTransport):
+    """With one user at a time, it has at most one socket."""
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        # httpcore would take bytes that came after the last reply for the next check's reply.
+        opened: list[Any] = self._pool.connections
+        if any(each.is_idle() and each._connection._h11_state.trailing_data[0] for each in opened):
+            self.close()
+        return super().handle_request(request)
 
 
-def exchange(
-    client: httpx.Client, request: httpx.Request, absent_statuses: Container[int]
-) -> tuple[httpx.Response, bytes]:
-    """A whole reply that is a success, or that has one of these statuses."""
-    try:
-        with closing(client.send(request, stream=True)) as response:
-            whole = response.is_success and response.status_code != httpx.codes.PARTIAL_CONTENT
-            if not whole and response.status_code not in absent_statuses:
-                raise ReadError(f"the server answered with status {response.status_code}")
-            return response, b"" if request.method == "HEAD" else _content(response)
-    except httpx.HTTPError as error:
-        raise ReadError(f"the request failed with {_cause(error)}") from None
+class Session:
+    """One check's requests. Its cookies are its own."""
+
+    def __init__(self, server: Server, reading: Reading) -> None:
+        self._server = server
+        self._reading = reading
+        self._cookies = httpx.Cookies()
+        self.memory = reading.memory
+
+    def fetch(self, url: httpx.URL, body: JsonValue, absent_statuses: Container[int]) -> Reply:
+        method = "GET" if body is None else "POST"
+        response, data = self.exchange(method, url, absent_statuses, body=body)
+        status, found = response.status_code, response.status_code not in absent_statuses
+        content = self.memory.parse(data) if data or found else None
+        return Reply(found, content, _next_link(response), status, dict(response.headers))
+
+    def exchange(
+        self,
+        method: str,
+        url: httpx.URL | str,
+        absent_statuses: Container[int],
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: JsonValue = None,
+    ) -> tuple[httpx.Response, bytes]:
+        """A whole reply that is a success, or that has one of these statuses."""
+        merged = self._server.headers.copy()
+        merged.update(headers)
+
+        def once() -> tuple[httpx.Response, bytes]:
+            request = httpx.Request(method, url, headers=merged, cookies=self._cookies, json=body)
+            return self._send(request, absent_statuses)
+
+        try:
+            with suppress(Throttled, _Stale):
+                return once()
+            return once()
+        except (httpx.HTTPError, _Stale) as error:
+            raise ReadError(f"the request failed with {_cause(error)}") from None
+
+    def _send(
+        self, request: httpx.Request, absent_statuses: Container[int]
+    ) -> tuple[httpx.Response, bytes]:
+        self._reading.admit()
+        if self._server.sign:
+            self._server.sign(request)
+        # It has no time-out, because the Job has one deadline for the whole read.
+        with (
+            self._server.pool.connection() as connection,
+            closing(self._head(connection, request)) as response,
+        ):
+            status = response.status_code
+            why = f"the server answered with status {status}"
+            if (pause := pause_asked_by(status, response.headers)) is not None:
+                self._reading.refused(why, pause)
+                raise Throttled(why)
+            self._reading.accepted()
+            whole = response.is_success and status != httpx.codes.PARTIAL_CONTENT
+            if not whole and status not in absent_statuses:
+                raise ReadError(why)
+            self._cookies.extract_cookies(response)
+            return response, self.memory.gather(_content(response))
+
+    def _head(self, connection: httpx.BaseTransport, request: httpx.Request) -> httpx.Response:
+        events = set()
+
+        def trace(event: str, _: object) -> None:
+            events.add(event)
+            if event == "http11.send_request_headers.started":
+                self._reading.space()
+
+        request.extensions["trace"] = trace
+        try:
+            response = connection.handle_request(request)
+        except httpx.TransportError as error:
+            if "connection.connect_tcp.started" in events:
+                raise
+            self._server.pool.close()  # The other idle ones are older still.
+            raise _Stale from error
+        response.request = request
+        return response
 
 
-def _content(response: httpx.Response) -> bytes:
+class _Stale(Exception):
+    """A connection that an earlier request had left open gave no reply."""
+
+
+def _content(response: httpx.Response) -> Iterator[bytes]:
     # httpx would decompress without a bound, and accept a stream that was cut short.
-    data = gather(response.iter_raw())
     encoding = response.headers.get("Content-Encoding", "identity").lower()
-    if encoding not in ("identity", "gzip"):
+    if encoding == "identity" or response.request.method == "HEAD":
+        return response.iter_raw()
+    if encoding != "gzip":
         raise ReadError("the reply has an encoding other than gzip")
-    return gunzip(data) if encoding == "gzip" else data
+    return gunzip(response.iter_raw())
 
 
 def _next_link(response: httpx.Response) -> str | None:

@@ -1,7 +1,7 @@
 """The `http` kind: every page of records from a JSON API."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import NamedTuple
 
 import httpx
@@ -9,13 +9,18 @@ from pydantic import JsonValue
 
 from kubeffect.api.base import Json
 from kubeffect.api.observation import Binding
-from kubeffect.api.verifier import Header, HttpSource
+from kubeffect.api.verifier import Criteria, Header, HttpSource
 from kubeffect.core.verification.completeness import Completeness, partial
 from kubeffect.core.verification.expressions import expression, optional_expression
 from kubeffect.core.verification.judge import Page, ReadError
 from kubeffect.core.verification.templates import fill_url
 from kubeffect_verifiers.credentials import secret, tls_context
-from kubeffect_verifiers.http_client import Reply, client_for, fetch, page_numbers
+from kubeffect_verifiers.excerpts import body_for, for_judge
+from kubeffect_verifiers.http_client import CONCURRENCY, Reply, Server, Session, page_numbers
+from kubeffect_verifiers.reading import Reading
+
+_MAX_CURSOR_LENGTH = 65_536
+_PLAIN_PATH = re.compile(r"body(\.\w+)*")
 
 # Top-level fields by which a 200 admits that it is not the whole answer.
 _FAILURE_FIELDS = ("errors", "incomplete_results", "timed_out")
@@ -30,23 +35,35 @@ class _Position(NamedTuple):
     url: httpx.URL
     cursor: JsonValue = None
 
+    def digest(self) -> int:
+        """A thousand long cursors would take too much memory."""
+        return hash((str(self.url), repr(self.cursor)))
 
-def pages(source: HttpSource, binding: Binding) -> Iterator[Page]:
-    listing = _Listing(source, binding)
-    headers = [(header.name, _header_value(header)) for header in source.headers]
-    visited = [_Position(listing.first_url)]
-    with client_for(tls_context(source.url, source.tls), headers) as client:
-        for number in page_numbers(source.max_pages):
-            position, absent_statuses = visited[-1], source.absent_statuses if number == 1 else ()
-            reply = fetch(client, position.url, listing.request_body(position), absent_statuses)
-            records = listing.records(reply) if reply.found else []
-            following = listing.after(position, reply) if reply.found else None
-            yield listing.page(records, reply, is_first=number == 1, is_last=following is None)
+
+class HttpReader:
+    concurrency = CONCURRENCY
+
+    def __init__(self, source: HttpSource) -> None:
+        self.criteria: Criteria = source
+        self._source = source
+        headers = [(header.name, _header_value(header)) for header in source.headers]
+        self._server = Server(tls_context(source.url, source.tls), headers)
+
+    def pages(self, binding: Binding, reading: Reading) -> Generator[Page, None, None]:
+        listing = _Listing(self._source, binding, Session(self._server, reading))
+        position, visited = _Position(listing.first_url), set()
+        for number in page_numbers(self._source.max_pages):
+            visited.add(position.digest())
+            page, following = listing.read(position, is_first=number == 1)
+            yield page
             if following is None:
                 return
-            if following in visited:
+            if following.digest() in visited:
                 raise ReadError("the next page is one that was already read")
-            visited.append(following)
+            position = following
+
+    def close(self) -> None:
+        self._server.pool.close()
 
 
 def _header_value(header: Header) -> str:
@@ -59,7 +76,9 @@ def _header_value(header: Header) -> str:
 class _Listing:
     """What to ask for, and what each reply says."""
 
-    def __init__(self, source: HttpSource, binding: Binding) -> None:
+    def __init__(self, source: HttpSource, binding: Binding, session: Session) -> None:
+        self._source = source
+        self._session = session
         self._variables = binding.variables()
         self._request_body = optional_expression("requestBody", source.request_body)
         self._records = expression("records", source.records)
@@ -69,7 +88,16 @@ class _Listing:
         self._cursor_parameter = source.cursor_parameter
         self.first_url = httpx.URL(fill_url(source.url, binding))
 
-    def request_body(self, position: _Position) -> JsonValue:
+    def read(self, position: _Position, *, is_first: bool) -> tuple[Page, _Position | None]:
+        """With the position of the next page, if there is one."""
+        absent_statuses = self._source.absent_statuses if is_first else ()
+        reply = self._session.fetch(position.url, self._body_to_send(position), absent_statuses)
+        records = self._records_of(reply) if reply.found else []
+        following = self._after(position, reply) if reply.found else None
+        page = self._page(records, reply, is_first=is_first, is_last=following is None)
+        return for_judge(self._source, page, self._session.memory), following
+
+    def _body_to_send(self, position: _Position) -> JsonValue:
         if self._request_body is None:
             return None
         body = self._request_body.evaluate({**self._variables, "cursor": position.cursor})
@@ -77,20 +105,27 @@ class _Listing:
             raise self._request_body.error("must give an object or a list")
         return body
 
-    def records(self, reply: Reply) -> list[JsonValue]:
+    def _records_of(self, reply: Reply) -> list[JsonValue]:
         _refuse_any(_FAILURE_FIELDS, reply, "so it may lack records")
-        return self._records.items(self._of_page(reply))
+        # CEL would copy every record on the way in, and again on the way out.
+        if isinstance(listed := _at_plain_path(self._source.records, reply.body), list):
+            return listed
+        return self._records.items(self._of_page("records", reply))
 
-    def page(
+    def _page(
         self, records: list[JsonValue], reply: Reply, *, is_first: bool, is_last: bool
     ) -> Page:
-        unproved = self._completeness.unproved(self._of_page(reply), reply.status, reply.headers)
+        try:
+            of_page = self._of_page("complete", reply)
+            unproved = self._completeness.unproved(of_page, reply.status, reply.headers)
+        except ReadError as error:  # What was found still counts.
+            unproved = str(error)
         sign = partial(reply.status, reply.headers, is_first=is_first, is_last=is_last)
         if is_last and reply.found and (field := _paging_field(reply.body)):
             sign = f"the reply sets {field}, and neither next nor cursor leads to another page"
         return Page(records, reply.body, unproved, sign)
 
-    def after(self, position: _Position, reply: Reply) -> _Position | None:
+    def _after(self, position: _Position, reply: Reply) -> _Position | None:
         if (cursor := self._next_cursor(reply)) is not None:
             if self._cursor_parameter is None:
                 return _Position(self.first_url, cursor)
@@ -109,21 +144,33 @@ class _Listing:
     def _next_cursor(self, reply: Reply) -> str | int | None:
         if self._cursor is None:
             return None
-        cursor = self._cursor.evaluate(self._of_page(reply))
+        cursor = self._cursor.evaluate(self._of_page("cursor", reply))
         if isinstance(cursor, bool) or not isinstance(cursor, str | int | None):
             raise self._cursor.error("must give a string, an integer or null")
+        if len(str(cursor)) > _MAX_CURSOR_LENGTH:
+            raise self._cursor.error(f"gives more than {_MAX_CURSOR_LENGTH:,} characters")
         return None if cursor == "" else cursor
 
     def _next_url(self, reply: Reply) -> str | None:
         if self._next is None:
             return None
-        target = self._next.evaluate(self._of_page(reply))
+        target = self._next.evaluate(self._of_page("next", reply))
         if not isinstance(target, str | None):
             raise self._next.error("must give a string or null")
         return target
 
-    def _of_page(self, reply: Reply) -> Json:
-        return {**self._variables, "body": reply.body}
+    def _of_page(self, field: str, reply: Reply) -> Json:
+        body = body_for(self._source, [field], reply.body, self._session.memory)
+        return {**self._variables, "body": body}
+
+
+def _at_plain_path(source: str, body: JsonValue) -> JsonValue:
+    """What an expression such as `body.data` gives, or else `None`."""
+    if not _PLAIN_PATH.fullmatch(source.strip()):
+        return None
+    for name in source.strip().split(".")[1:]:
+        body = body.get(name) if isinstance(body, dict) else None
+    return body
 
 
 def _origin(url: httpx.URL) -> tuple[object, ...]:

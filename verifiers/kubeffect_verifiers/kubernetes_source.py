@@ -1,14 +1,15 @@
 """The `kubernetes` kind: one object by its name, or all that have some labels."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import partial
 
 import httpx
 from pydantic import JsonValue
 
 from kubeffect.api.base import is_namespace
 from kubeffect.api.observation import Binding
-from kubeffect.api.verifier import KubernetesSource
+from kubeffect.api.verifier import Criteria, KubernetesSource
 from kubeffect.core.verification.judge import Page, ReadError
 from kubeffect.core.verification.source_validation import LABEL_VALUE
 from kubeffect.core.verification.templates import fill
@@ -19,10 +20,13 @@ from kubeffect.store.kubernetes import config
 from kubeffect.store.kubernetes.client import path_of
 from kubeffect.store.kubernetes.transport import ApiTransport
 from kubeffect.store.target import Target
-from kubeffect_verifiers.http_client import client_for, fetch, page_numbers
+from kubeffect_verifiers.excerpts import for_judge
+from kubeffect_verifiers.http_client import CONCURRENCY, Server, Session, page_numbers
+from kubeffect_verifiers.reading import Reading
 
 PAGE_SIZE = 100
 
+_PASSED_ON = ("Retry-After", "Date")
 # What the API server allows in the name of any kind.
 _NAME = re.compile(r"(?!\.\.?$)[^/%\s]{1,253}")
 
@@ -42,38 +46,52 @@ class _KubeconfigRoute(httpx.BaseTransport):
             )
         except Unavailable as error:
             raise ReadError(str(error)) from None
-        return httpx.Response(response.status, stream=httpx.ByteStream(reply))
+        headers = [
+            (name, response.headers[name]) for name in _PASSED_ON if name in response.headers
+        ]
+        return httpx.Response(response.status, headers=headers, stream=httpx.ByteStream(reply))
 
 
-def pages(
-    source: KubernetesSource, binding: Binding, cluster: config.ClientConfig | None = None
-) -> Iterator[Page]:
-    route = _KubeconfigRoute(cluster) if cluster else None
-    try:
-        cluster = cluster or config.load(Target())
-    except SetupError:
-        raise ReadError("there are no usable credentials for the cluster") from None
-    root = (
-        f"/apis/{source.api_version}" if "/" in source.api_version else f"/api/{source.api_version}"
-    )
-    namespace = _filled("namespace", source.namespace or cluster.namespace, is_namespace, binding)
-    name = source.name and _filled("name", source.name, _NAME.fullmatch, binding)
-    path = path_of(root, None if source.cluster_scoped else namespace, source.resource, name)
-    url = httpx.URL(cluster.server.rstrip("/") + path)
-    # Neither read names a resourceVersion, so neither may be served from a stale cache.
-    with client_for(cluster.tls, cluster.headers, route) as client:
-        read = [_object(client, url, name)] if name else _listing(client, url, source, binding)
+class KubernetesReader:
+    concurrency = CONCURRENCY
+
+    def __init__(self, source: KubernetesSource, cluster: config.ClientConfig | None) -> None:
+        self.criteria: Criteria = source
+        self._source = source
+        try:
+            self._cluster = cluster or config.load(Target())
+        except SetupError:
+            raise ReadError("there are no usable credentials for the cluster") from None
+        route = partial(_KubeconfigRoute, cluster) if cluster else None
+        self._server = Server(self._cluster.tls, self._cluster.headers, route=route)
+
+    def pages(self, binding: Binding, reading: Reading) -> Generator[Page, None, None]:
+        source, cluster, session = self._source, self._cluster, Session(self._server, reading)
+        root = f"/{'apis' if '/' in source.api_version else 'api'}/{source.api_version}"
+        template = source.namespace or cluster.namespace
+        namespace = _filled("namespace", template, is_namespace, binding)
+        name = source.name and _filled("name", source.name, _NAME.fullmatch, binding)
+        path = path_of(root, None if source.cluster_scoped else namespace, source.resource, name)
+        url = httpx.URL(cluster.server.rstrip("/") + path)
+        # Neither read names a resourceVersion, so neither may be served from a stale cache.
+        if name:
+            read = iter([for_judge(source, _object(session, url, name), session.memory)])
+        else:
+            read = _listing(session, url, source, binding)
         is_empty = True
         for page in read:
             is_empty = is_empty and not page.records
             yield page
         # A namespace that does not exist answers just as an empty one does.
         if is_empty and not source.cluster_scoped:
-            _require_namespace(client, cluster, source, namespace, name)
+            _require_namespace(session, cluster, source, namespace, name)
+
+    def close(self) -> None:
+        self._server.pool.close()
 
 
 def _require_namespace(
-    client: httpx.Client,
+    session: Session,
     cluster: config.ClientConfig,
     source: KubernetesSource,
     namespace: str,
@@ -81,13 +99,13 @@ def _require_namespace(
 ) -> None:
     server = cluster.server.rstrip("/")
     url = httpx.URL(server + path_of("/api/v1", None, "namespaces", namespace))
-    reply = fetch(client, url, None, {403, 404})
+    reply = session.fetch(url, None, {403, 404})
     match reply.status, reply.body:
         case 200, {"status": {"phase": "Active"}}:
             return
         case 403, _:
             # The verifier's own pod shows that a namespace exists, and so does a RoleBinding.
-            if namespace == cluster.namespace or not _reads_anywhere(client, server, source, name):
+            if namespace == cluster.namespace or not _reads_anywhere(session, server, source, name):
                 return
             raise ReadError(
                 "nothing was found, and the namespace may not exist: let the service account "
@@ -97,7 +115,7 @@ def _require_namespace(
 
 
 def _reads_anywhere(
-    client: httpx.Client, server: str, source: KubernetesSource, name: str | None
+    session: Session, server: str, source: KubernetesSource, name: str | None
 ) -> bool:
     """Any account may ask this about itself, and nothing is stored."""
     read: JsonValue = {
@@ -107,14 +125,14 @@ def _reads_anywhere(
         "name": name or "",
     }
     url = httpx.URL(f"{server}/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
-    match fetch(client, url, {"spec": {"resourceAttributes": read}}, ()).body:
+    match session.fetch(url, {"spec": {"resourceAttributes": read}}, ()).body:
         case {"status": {"allowed": False}}:
             return False
     return True
 
 
-def _object(client: httpx.Client, url: httpx.URL, name: str) -> Page:
-    reply = fetch(client, url, None, {404})
+def _object(session: Session, url: httpx.URL, name: str) -> Page:
+    reply = session.fetch(url, None, {404})
     if reply.found:
         return Page([reply.body], reply.body)
     # A resource that is misspelled, or not installed, is a 404 too.
@@ -127,7 +145,7 @@ def _object(client: httpx.Client, url: httpx.URL, name: str) -> Page:
 
 
 def _listing(
-    client: httpx.Client, url: httpx.URL, source: KubernetesSource, binding: Binding
+    session: Session, url: httpx.URL, source: KubernetesSource, binding: Binding
 ) -> Iterator[Page]:
     selector = ",".join(
         f"{label}={_filled(f'labels[{label}]', template, LABEL_VALUE.fullmatch, binding)}"
@@ -135,15 +153,19 @@ def _listing(
     )
     query = {"labelSelector": selector, "limit": str(PAGE_SIZE)}
     for _ in page_numbers(source.max_pages):
-        body = fetch(client, url.copy_merge_params(query), None, ()).body
-        match body:
-            case {"items": list(items), "metadata": dict(metadata)}:
-                yield Page(items, body)
-            case _:
-                raise ReadError("the reply is not a list of objects")
-        if not metadata.get("continue"):
+        page, query["continue"] = _list_page(session, url.copy_merge_params(query), source)
+        yield page
+        if not query["continue"]:
             return
-        query["continue"] = str(metadata["continue"])
+
+
+def _list_page(session: Session, url: httpx.URL, source: KubernetesSource) -> tuple[Page, str]:
+    """With the token for the next page, which is empty after the last."""
+    match body := session.fetch(url, None, ()).body:
+        case {"items": list(items), "metadata": dict(metadata)}:
+            page = for_judge(source, Page(items, body), session.memory)
+            return page, str(metadata.get("continue") or "")
+    raise ReadError("the reply is not a list of objects")
 
 
 def _filled(field: str, template: str, is_valid: Callable[[str], object], binding: Binding) -> str:

@@ -1,36 +1,30 @@
 """The `postgres` kind: the rows of one query, or what became of a transaction."""
 
 import re
-import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from datetime import timedelta
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from pydantic import JsonValue
 
 from kubeffect.api.observation import Binding
-from kubeffect.api.verifier import Criteria, PostgresSource, Tls, Transaction
+from kubeffect.api.verifier import Criteria, PostgresSource, Transaction
 from kubeffect.core.cel.program import CelError
 from kubeffect.core.effects.transaction_fact import NOT_ALONE, SERVER_RUN
 from kubeffect.core.verification.expressions import optional_expression
 from kubeffect.core.verification.judge import Page, ReadError
 from kubeffect.core.verification.templates import fill
-from kubeffect_verifiers.credentials import secret
-from kubeffect_verifiers.documents import MAX_BYTES, bounded, parse_json
-
-Cursor = psycopg.RawCursor[Any]
+from kubeffect_verifiers.documents import MAX_BYTES
+from kubeffect_verifiers.excerpts import for_judge
+from kubeffect_verifiers.job import Concurrency
+from kubeffect_verifiers.postgres_client import Cursor, Database
+from kubeffect_verifiers.reading import Reading
 
 _TRANSACTION = re.compile(r"([0-9]{1,20})/([0-9.]+/[0-9.]+)")
 
-# With row_security off, a policy that would hide rows is an error and not an absence.
-_SETTINGS = """
-    SELECT set_config('statement_timeout', $1, true), set_config('row_security', 'off', true),
-           set_config('TimeZone', 'GMT', true)
-"""
 # libpq gives no code for a failed connection, and its text quotes the DSN.
 _CAUSES = (
     "authentication failed",
@@ -45,7 +39,7 @@ _CAUSES = (
 )
 
 
-def criteria(source: PostgresSource) -> Criteria:
+def _criteria(source: PostgresSource) -> Criteria:
     if source.transaction is None:
         return source
     return Criteria(
@@ -56,75 +50,78 @@ def criteria(source: PostgresSource) -> Criteria:
     )
 
 
-def pages(source: PostgresSource, binding: Binding, timeout: timedelta) -> Iterator[Page]:
-    try:
-        with _read_only(source, timeout) as cursor:
-            # Asked first, because a replica can be promoted after its rows were read.
-            is_replica = _value(cursor, "SELECT pg_is_in_recovery()")
-            if source.transaction:
-                page = _transaction_status(cursor, source.transaction, binding)
-            else:
-                page = _rows(cursor, source, binding)
-                # A function takes its locks after the statement's snapshot. Now they are held.
-                with suppress(CelError):  # The judge reports it.
-                    if not _selects_any(source, binding, page):
-                        page = _rows(cursor, source, binding)
-    except psycopg.Error as error:
-        raise ReadError(f"the read failed with {_cause(error)}") from None
-    yield page
-    if is_replica and not _selects_any(source, binding, page):
-        raise ReadError("the server is a replica, which may lag, so its not found proves nothing")
+class PostgresReader:
+    concurrency = Concurrency(usual=4, most=16)
+
+    def __init__(self, source: PostgresSource, timeout: timedelta) -> None:
+        self.criteria = _criteria(source)
+        self._source = source
+        self._database = Database(source, timeout)
+
+    def pages(self, binding: Binding, reading: Reading) -> Generator[Page, None, None]:
+        source = self._source
+        if source.transaction:
+            read = partial(_transaction_status, _bound_transaction(source.transaction, binding))
+        else:
+            parameters = [fill(template, binding) for template in source.parameters or ()]
+            read = partial(_settled_rows, source, parameters, binding, reading)
+        try:
+            with self._database.transaction(reading) as cursor:
+                # Asked first, because a replica can be promoted after its rows were read.
+                is_replica = _value(cursor, "SELECT pg_is_in_recovery()")
+                reading.space()
+                page = read(cursor)
+        except psycopg.Error as error:
+            raise ReadError(f"the read failed with {_cause(error)}") from None
+        may_lag = is_replica and _selects_none(source, binding, page)
+        yield page
+        if may_lag:
+            raise ReadError(
+                "the server is a replica, which may lag, so its not found proves nothing"
+            )
+
+    def close(self) -> None:
+        self._database.close()
 
 
-@contextmanager
-def _read_only(source: PostgresSource, timeout: timedelta) -> Iterator[Cursor]:
-    settings: dict[str, Any] = {"application_name": "kubeffect-verifier", **_dsn(source)}
-    settings["client_encoding"] = "UTF8"
-    with tempfile.TemporaryDirectory() as directory:
-        settings |= _tls_settings(source.tls or Tls(), Path(directory))
-        connection = psycopg.connect(**settings)
-    # Closed, and never committed.
-    with closing(connection):
-        connection.read_only = True
-        # To a snapshot from before an ALTER TABLE or a TRUNCATE committed, the table is empty.
-        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
-        cursor = psycopg.RawCursor(connection)
-        cursor.execute(_SETTINGS, [f"{timeout.total_seconds():.0f}s"])
-        yield cursor
+def _settled_rows(
+    source: PostgresSource,
+    parameters: list[str],
+    binding: Binding,
+    reading: Reading,
+    cursor: Cursor,
+) -> Page:
+    page = _rows(cursor, source, parameters, reading)
+    if not _selects_none(source, binding, page):
+        return page
+    del page
+    reading.memory.release()
+    # A function takes its locks after the statement's snapshot. Now they are held.
+    reading.admit()
+    reading.space()
+    return _rows(cursor, source, parameters, reading)
 
 
-def _dsn(source: PostgresSource) -> dict[str, Any]:
-    try:
-        settings = conninfo_to_dict(secret(source.dsn))
-    except psycopg.Error:
-        raise ReadError("dsn is not a PostgreSQL connection string or URL") from None
-    if not (settings.get("host") or settings.get("hostaddr")):
-        raise ReadError("dsn names no host")
-    return settings
-
-
-def _tls_settings(tls: Tls, directory: Path) -> dict[str, str]:
-    settings = {"sslmode": "verify-full"} if tls.ca else {}
-    for name, value in {"sslrootcert": tls.ca, "sslcert": tls.cert, "sslkey": tls.key}.items():
-        if value:
-            path = directory / name
-            path.touch(0o600)
-            path.write_text(f"{secret(value)}\n")
-            settings[name] = str(path)
-    return settings
-
-
-def _rows(cursor: Cursor, source: PostgresSource, binding: Binding) -> Page:
+def _rows(cursor: Cursor, source: PostgresSource, parameters: list[str], reading: Reading) -> Page:
     query = (source.query or "").strip().removesuffix(";")
-    as_json = f"SELECT left(row_to_json(r.*)::text, {MAX_BYTES + 1}) FROM (\n{query}\n) r"
-    parameters = [fill(template, binding) for template in source.parameters or ()]
+    row = f"substring(convert_to(row_to_json(r.*)::text, 'UTF8') FOR {MAX_BYTES + 1})"
     # A stream is one statement, whatever the text holds, and can be left before its end.
-    with closing(cursor.stream(as_json, parameters)) as stream:  # type: ignore[type-var]
-        rows = [parse_json(row.decode()) for row in bounded(text.encode() for (text,) in stream)]
-    return Page(rows, rows)
+    stream = cursor.stream(f"SELECT {row} FROM (\n{query}\n) r", parameters, binary=True)
+    with closing(stream):  # type: ignore[type-var]
+        data = reading.memory.gather(_as_list(stream))
+    rows = reading.memory.parse(data)
+    assert isinstance(rows, list)
+    return for_judge(source, Page(rows, rows), reading.memory)
 
 
-def _transaction_status(cursor: Cursor, transaction: Transaction, binding: Binding) -> Page:
+def _as_list(rows: Iterator[tuple[bytes]]) -> Iterator[bytes]:
+    yield b"["
+    for number, (row,) in enumerate(rows):
+        yield from (b",", row) if number else (row,)
+    yield b"]"
+
+
+def _bound_transaction(transaction: Transaction, binding: Binding) -> re.Match[str]:
     fact = binding.facts.get(transaction.fact)
     if fact is None:
         raise ReadError(f"the attempt did not bind the fact {transaction.fact}")
@@ -140,6 +137,10 @@ def _transaction_status(cursor: Cursor, transaction: Transaction, binding: Bindi
             "or a failover can give its id to another transaction. Bind that answer in future. "
             "For this attempt, look for its rows and resolve it"
         )
+    return bound
+
+
+def _transaction_status(bound: re.Match[str], cursor: Cursor) -> Page:
     if _value(cursor, SERVER_RUN) != bound[2]:
         raise ReadError(
             "this is not the server that ran the transaction, or it has restarted since, "
@@ -156,10 +157,13 @@ def _value(cursor: Cursor, query: str, *parameters: str) -> Any:
     return cursor.execute(query, parameters).fetchall()[0][0]
 
 
-def _selects_any(source: PostgresSource, binding: Binding, page: Page) -> bool:
-    select = optional_expression("select", source.select)
+def _selects_none(source: PostgresSource, binding: Binding, page: Page) -> bool:
     variables = {**binding.variables(), "body": page.body}
-    return any(not select or select.holds({**variables, "record": row}) for row in page.records)
+    with suppress(CelError):  # The judge reports it.
+        select = optional_expression("select", source.select)
+        rows = ({**variables, "record": row} for row in page.records)
+        return not any(not select or select.holds(row) for row in rows)
+    return False
 
 
 def _cause(error: psycopg.Error) -> str:

@@ -1,10 +1,12 @@
 """The `s3` kind: the metadata of one object, or of all under a prefix. No content is read."""
 
 import hashlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Generator, Iterator
 from contextlib import suppress
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
+from functools import partial
+from typing import NoReturn
 from urllib.parse import quote, urlencode
 from xml.etree import ElementTree
 
@@ -14,25 +16,47 @@ from awscrt.http import HttpHeaders, HttpRequest
 from pydantic import JsonValue
 
 from kubeffect.api.observation import Binding
-from kubeffect.api.verifier import S3Source
+from kubeffect.api.verifier import Criteria, S3Source
 from kubeffect.core.verification.judge import Page, ReadError
 from kubeffect.core.verification.source_validation import has_dot_segment
 from kubeffect.core.verification.templates import fill
 from kubeffect_verifiers.credentials import secret, tls_context
-from kubeffect_verifiers.http_client import client_for, exchange, page_numbers
+from kubeffect_verifiers.http_client import CONCURRENCY, Server, Session, page_numbers
+from kubeffect_verifiers.memory import MAX_PAGE_WEIGHT, require_within, weight
+from kubeffect_verifiers.reading import Reading
 
 PAGE_SIZE = 100
 
+# A hundred keys of the greatest length, with every character escaped, take less.
+_MAX_LISTING_BYTES = 1 << 20
+_XML_BYTES_PER_UNIT = 16
 
-def pages(source: S3Source, binding: Binding) -> Iterator[Page]:
-    wanted = fill(source.key or source.prefix or "", binding)
-    url = bucket_url(source)
-    with client_for(tls_context(url, source.tls), [("Accept", "*/*")]) as client:
-        bucket = _Bucket(client, url, source)
+
+class S3Reader:
+    concurrency = CONCURRENCY
+
+    def __init__(self, source: S3Source) -> None:
+        self.criteria: Criteria = source
+        self._source = source
+        self._url = bucket_url(source)
+        credentials = auth.AwsCredentialsProvider.new_static(
+            secret(source.access_key_id),
+            secret(source.secret_access_key),
+            secret(source.session_token) if source.session_token else None,
+        )
+        signed = partial(sign, region=source.region, credentials=credentials)
+        self._server = Server(tls_context(self._url, source.tls), [("Accept", "*/*")], sign=signed)
+
+    def pages(self, binding: Binding, reading: Reading) -> Generator[Page, None, None]:
+        source, bucket = self._source, _Bucket(Session(self._server, reading), self._url)
+        wanted = fill(source.key or source.prefix or "", binding)
         if source.key:
             yield _object(bucket, wanted)
         else:
             yield from _listing(bucket, wanted, source.max_pages)
+
+    def close(self) -> None:
+        self._server.pool.close()
 
 
 def bucket_url(source: S3Source) -> str:
@@ -60,16 +84,25 @@ def sign(request: httpx.Request, region: str, credentials: auth.AwsCredentialsPr
     request.headers.update(list(auth.aws_sign_request(unsigned, settings).result().headers))
 
 
+class _PlainXml(ElementTree.TreeBuilder):
+    def doctype(self, *_: object) -> NoReturn:
+        # Its entities could make a small listing a hundred times larger.
+        raise ElementTree.ParseError
+
+
 class _Bucket:
-    def __init__(self, client: httpx.Client, url: str, source: S3Source) -> None:
-        self._client = client
+    def __init__(self, session: Session, url: str) -> None:
+        self._session = session
         self._url = url
-        self._region = source.region
-        self._credentials = auth.AwsCredentialsProvider.new_static(
-            secret(source.access_key_id),
-            secret(source.secret_access_key),
-            secret(source.session_token) if source.session_token else None,
-        )
+
+    def heads(self, keys: list[str]) -> list[JsonValue]:
+        records, units = [], 0
+        for key in keys:
+            records.append(self.head(key))
+            units += weight(records[-1])
+            require_within(MAX_PAGE_WEIGHT, units, "a page has")
+            self._session.memory.hold(units)
+        return records
 
     def head(self, key: str) -> JsonValue:
         """The object's record, or None after a 404."""
@@ -88,8 +121,11 @@ class _Bucket:
         query = {"list-type": 2, "max-keys": limit, "prefix": prefix}
         query |= {"continuation-token": token} if token else {}
         _, data = self._send("GET", f"?{urlencode(query, quote_via=quote)}", {}, ())
+        if len(data) > _MAX_LISTING_BYTES:
+            raise ReadError(f"the listing is larger than {_MAX_LISTING_BYTES >> 20} MiB")
+        self._session.memory.hold(len(data) // _XML_BYTES_PER_UNIT)
         try:
-            listing = ElementTree.fromstring(data)
+            listing = ElementTree.fromstring(data, ElementTree.XMLParser(target=_PlainXml()))
         except ElementTree.ParseError:
             raise ReadError("the listing is not valid XML") from None
         token = listing.findtext("{*}NextContinuationToken")
@@ -102,9 +138,7 @@ class _Bucket:
     def _send(
         self, method: str, target: str, headers: dict[str, str], absent: Container[int]
     ) -> tuple[httpx.Response, bytes]:
-        request = self._client.build_request(method, self._url + target, headers=headers)
-        sign(request, self._region, self._credentials)
-        return exchange(self._client, request, absent)
+        return self._session.exchange(method, self._url + target, absent, headers=headers)
 
 
 def _object(bucket: _Bucket, key: str) -> Page:
@@ -120,7 +154,7 @@ def _listing(bucket: _Bucket, prefix: str, max_pages: int) -> Iterator[Page]:
     token = None
     for _ in page_numbers(max_pages):
         keys, token = bucket.keys(prefix, PAGE_SIZE, token)
-        records = [bucket.head(key) for key in keys]
+        records = bucket.heads(keys)
         if None in records:
             raise ReadError("an object was listed, and then could not be found")
         yield Page(records)

@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from kubeffect import signals
-from kubeffect.api.observation import Binding, Observation
+from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import VOLUME_VARIABLE, VerifierSpec, secret_references
 from kubeffect.checks.verifier.inputs import PodInputs
 from kubeffect.checks.verifier.transcript import Transcript
-from kubeffect.core.verification.judge import Page, judge, termination_message
+from kubeffect.core.verification.judge import Page, compact_json
+from kubeffect.core.verification.verdicts import pack, unpack
 from kubeffect.engine import threads
-from kubeffect_verifiers.main import observe_in_time
-from kubeffect_verifiers.sources import source_of
+from kubeffect_verifiers.sources import Steps, observe
 
 
 def run(spec: VerifierSpec, binding: Binding, inputs: PodInputs, scratch: Path) -> str:
-    """Returns what its termination message would be."""
+    """Returns its answer, as JSON."""
     for variable, reference in {r.variable: r for r in secret_references(spec)}.items():
         os.environ[variable] = inputs.secret(reference)
     if spec.file:
@@ -34,16 +34,16 @@ def run(spec: VerifierSpec, binding: Binding, inputs: PodInputs, scratch: Path) 
         spec.kubernetes and spec.kubernetes.resource == "secrets"
     )
     steps = _StepLogger(inputs.transcript, shows_data=not reads_secrets)
-    criteria, pages = source_of(spec, binding, cluster)
+    verdicts = signals.result_of(threads.offload(lambda: observe(spec, [binding], cluster, steps)))
+    if verdicts.retry_after:
+        inputs.transcript.say(f"The provider wants no request for {verdicts.retry_after:.0f}s.")
+    # As the operator gets it, so that a result which is too large is left out here too.
+    received = unpack(pack(verdicts, is_alone=True).decode(), [binding])
+    assert received is not None
+    return compact_json(received.answers[0].to_dict()).decode()
 
-    def read() -> Observation:
-        return judge(criteria, binding, steps.pages(pages), steps.answered)
 
-    reading = threads.offload(lambda: observe_in_time(read, binding, spec.timeout))
-    return termination_message(signals.result_of(reading)).decode()
-
-
-class _StepLogger:
+class _StepLogger(Steps):
     def __init__(self, transcript: Transcript, *, shows_data: bool) -> None:
         self._transcript = transcript
         self._shows_data = shows_data
