@@ -50,7 +50,8 @@ def run(settings: Settings) -> None:
     retention = RetentionController(manager, partial(metrics.count, metrics.DELETED))
     on_configuration = to_each(policies.on_change, effects.on_configuration)
     manager.watch(EffectPolicy, on_configuration, retention.on_policy, heartbeat.on_policy)
-    manager.watch(EffectVerifier, on_configuration)
+    on_verifier = to_each(effects.statuses.on_verifier, effects.dispatcher.on_verifier)
+    manager.watch(EffectVerifier, on_configuration, on_verifier)
     scans = Lane(manager.queue, "settled scan", SettledWatch.scan_page)
     kopf_streams = []
     for scope in settings.scopes:
@@ -62,8 +63,8 @@ def run(settings: Settings) -> None:
     manager.probes += [stream.probe for stream in kopf_streams]
     kopf_handlers = {
         _EFFECTS: to_each(effects.on_unsettled_effect, runs.on_effect),
-        _JOBS: effects.on_open_job,
-        _PODS: effects.on_pod,
+        _JOBS: to_each(effects.collector.on_open_job, effects.dispatcher.on_open_job),
+        _PODS: effects.collector.on_pod,
     }
     for watch in manager.watches:
         watch.start()

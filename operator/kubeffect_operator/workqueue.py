@@ -24,7 +24,9 @@ Key = tuple[str, str]
 THREADS = {
     "effect": 8,
     "lease": 2,
-    "job limit": 1,
+    "dispatch": 1,
+    "job": 4,
+    "verifier": 1,
     "settled scan": 2,
     "run": 2,
     "step": 1,
@@ -34,6 +36,10 @@ THREADS = {
     "count": 1,
     "rights": 1,
 }
+# In case a wake-up is missed, as when a watch has to start again.
+LOOK_AGAIN_SECONDS = 15.0
+
+_LOGGED_AS = {"run": "run", "job": "job", "verifier": "name"}
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 30.0
 
 
@@ -114,5 +120,5 @@ class Lane(Generic[K]):
     def _log_fields(self, key: K) -> Json:
         match key:
             case (namespace, name):
-                return {"namespace": namespace, "run" if self._duty == "run" else "effect": name}
+                return {"namespace": namespace, _LOGGED_AS.get(self._duty, "effect"): name}
         return {"namespace": key} if isinstance(key, str) else {}

@@ -15,6 +15,10 @@ from tests.support.waiting import eventually
 OPEN = "kubeffect.io/open"
 
 
+def effects_in(job):
+    return job["metadata"]["annotations"]["kubeffect.io/effect"].split(",")
+
+
 class Shop:
     """A payment's id is also its key."""
 
@@ -117,7 +121,7 @@ class Shop:
 
     def jobs(self, key):
         name, jobs = effect_name(key), self.space.jobs()
-        return [j for j in jobs if j["metadata"]["annotations"]["kubeffect.io/effect"] == name]
+        return [job for job in jobs if name in effects_in(job)]
 
     def is_retired(self, key):
         jobs = self.jobs(key)

@@ -6,7 +6,14 @@ from tests.support.operator import Operator
 from tests.support.proxy import DROP_REPLY, DROP_REQUEST
 from tests.support.waiting import eventually
 
-VERIFYING = {"create the Job", "note the Job", "store the verdict", "retire the Job", "Confirmed"}
+VERIFYING = {
+    "create the Job",
+    "note the Job",
+    "pass the turn",
+    "store the verdict",
+    "retire the Job",
+    "Confirmed",
+}
 RESOLVING = {"store the resolution", "Resolved"}
 
 
@@ -16,6 +23,8 @@ def step_of(request):
         if "check" in status:
             return "note the Job"
         return "store the verdict" if "checks" in status else "store the resolution"
+    if request.path.endswith("/status") and list(request.body["status"]) == ["jobs"]:
+        return "pass the turn"
     if "/jobs" in request.path:
         return {"POST": "create the Job", "PATCH": "retire the Job"}.get(request.method)
     if request.path.endswith("/events") and request.body["reason"] != "OutcomeUnknown":

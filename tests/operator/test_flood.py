@@ -2,19 +2,20 @@
 
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.store.kubernetes.paths import ROOT
 from kubeffect.store.kubernetes.watch import Watch
-from tests.operator.shop import OPEN, Shop
+from tests.operator.shop import OPEN, Shop, effects_in
 from tests.support.space import RBAC, Space
 from tests.support.waiting import eventually
 
-TOTAL_CAP, NAMESPACE_CAP, FEW = 3, 2, 4
-MAX_REQUESTS_PER_DOUBT = 80
+CAP = 2
+# For each doubt, with the operator's start.
+MAX_WRITES, MAX_READS = 7.5, 15
 THOUSAND = pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])
 
 
@@ -81,52 +82,46 @@ def running(shops):
         yield counts
 
 
-def count_due(doubts):
-    now = datetime.now(UTC)
-    turns = [
-        each["status"].get("schedule", {}).get("nextCheckAt") for each in list(doubts.values())
-    ]
-    return sum(datetime.fromisoformat(turn) < now for turn in turns if turn)
-
-
-@pytest.mark.parametrize("count", [50, THOUSAND])
-def test_a_flood_stays_under_the_caps_takes_turns_and_lets_a_request_go_first(
+@pytest.mark.parametrize("count", [60, THOUSAND])
+def test_a_flood_shares_jobs_under_the_cap_takes_turns_and_lets_a_request_go_first(
     count, shops, provider, proxy, doubts, running
 ):
     def note_start(request):
         if request.method == "POST" and request.path.endswith("/jobs"):
-            started.append(request.body["metadata"]["annotations"]["kubeffect.io/effect"])
+            started.append(effects_in(request.body))
+
+    def has_seen_every_doubt():
+        events = [r.body for r in proxy.requests if r.path.endswith("/events") and r.body]
+        return sum(event["reason"] == "OutcomeUnknown" for event in events) >= len(keys)
 
     busy, also_busy, quiet = shops
-    namespaces = [shop.space.name for shop in shops]
     started, proxy.after = [], note_start
-    backlog = [busy.doubt() for _ in range((count - FEW) // 2)]
+    keys = [shop.doubt() for shop in (busy, also_busy)]
     provider.answers_reads.clear()
     busy.space.start_operator(
-        *(f"--namespace={namespace}" for namespace in namespaces),
-        f"--max-jobs={TOTAL_CAP}",
-        f"--max-jobs-per-namespace={NAMESPACE_CAP}",
-        via=proxy,
+        *(f"--namespace={shop.space.name}" for shop in shops), f"--max-jobs={CAP}", via=proxy
     )
-    eventually(lambda: count_due(doubts) == len(backlog) and len(started) >= NAMESPACE_CAP, 600)
-    for _ in backlog:
-        also_busy.doubt()
-    latecomers = [effect_name(quiet.doubt()) for _ in range(FEW)]
-    # The last to join the queue, with its whole namespace ahead of it.
-    urgent = busy.doubt()
-    request = busy.space.ask(urgent)
-    eventually(lambda: count_due(doubts) == count + 1 and len(started) >= TOTAL_CAP, 600)
-    writes = list(provider.writes)
+    eventually(lambda: len(provider.reads) == CAP)
+    keys += [shop.doubt() for shop in (busy, also_busy) for _ in range(count // 2 - 2)]
+    keys += (latecomer := quiet.doubt()), (urgent := busy.doubt())
+    eventually(has_seen_every_doubt, 600)
+    # The last to join the queue, with its verifier's whole backlog ahead of it.
+    request, writes = busy.space.ask(urgent), list(provider.writes)
+    eventually(lambda: all(is_due(effect) for effect in list(doubts.values())))
     provider.answers_reads.set()
 
     assert busy.space.answer(urgent, request)["verdict"] == "confirmed"
-    eventually(lambda: len(started) > count, 3 * count + 120)
-    eventually(lambda: not doubts)
-    assert max(now.total() for now in running) == TOTAL_CAP
-    assert max(max(now.values(), default=0) for now in running) == NAMESPACE_CAP
-    assert started.index(effect_name(urgent)) < 2 * TOTAL_CAP
-    assert max(map(started.index, latecomers)) <= 2 * TOTAL_CAP + FEW * len(shops)
-    assert len(started) == len(set(started)) == len(provider.reads) == count + 1
+    eventually(lambda: not doubts, count + 120)
+    assert max(now.total() for now in running) == CAP
+    assert effect_name(urgent) in [names[0] for names in started[CAP : 2 * CAP]]
+    assert [effect_name(latecomer)] in started[CAP : 2 * CAP + 1]
+    assert len(started) <= CAP + len(shops) + count // 50
+    assert {read["payment"] for read in provider.reads} == set(keys)
     assert provider.writes == writes
-    print(f"{len(proxy.requests) / count:.0f} requests to the API server for each doubt")
-    assert len(proxy.requests) < MAX_REQUESTS_PER_DOUBT * count
+    assert sum(request.method != "GET" for request in proxy.requests) < MAX_WRITES * count
+    assert sum(request.method == "GET" for request in proxy.requests) < MAX_READS * count
+
+
+def is_due(effect):
+    reported = datetime.fromisoformat(effect["status"]["history"][-1]["at"])
+    return datetime.now(UTC) > reported + timedelta(seconds=1)

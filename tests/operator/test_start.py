@@ -42,10 +42,13 @@ def test_it_answers_what_was_written_while_it_was_down(unserved_shop, space, pro
         urls = [urlsplit(request.path) for request in proxy.requests]
         queries = [parse_qs(url.query) for url in urls if url.path.endswith("/effects")]
         found = {q.get("fieldSelector", ["all"])[0] for q in queries if "watch" in q}
-        return len(found) > 2 and found
+        return len(found) > 5 and found
 
     assert eventually(selectors) == {
         "status.attention!=",
+        "status.state=PENDING_APPROVAL",
+        "status.ready.acknowledged=false,status.state!=PENDING_APPROVAL",
+        "status.attention=,status.ready.acknowledged!=,status.state!=COMMITTED,status.state!=FAILED",
         "status.state!=COMMITTED,status.state!=FAILED",
         "status.state!=PENDING_APPROVAL,status.state!=EXECUTING,status.state!=AMBIGUOUS",
     }
@@ -64,8 +67,8 @@ def test_the_controller_keeps_nothing_of_a_settled_effect(unserved_shop, space):
     request = space.ask(key)
     controller.on_settled_effect("ADDED", space.effect(key))
     space.answer(key, request)
-    lines = (controller._limiter._requested._names, controller._limiter._scheduled._names)
-    held = (queue._waiting, queue._running, controller._noticed_jobs, lane._hurried, *lines)
+    waiting = (controller._scheduled, controller.dispatcher._queue._lines, lane._hurried)
+    held = (queue._waiting, queue._running, controller.collector._followed, *waiting)
     eventually(lambda: not any(held))
 
 

@@ -55,7 +55,10 @@ def test_a_deleted_job_is_never_a_verdict(shop, served, provider):
     key = shop.doubt(acted=False)
     provider.rejections[key] = "rej_1"
     with shop.reading(key) as request:
-        served.kubectl("delete", "job", served.status(key)["check"]["job"])
+        for reads in (1, 2, 3):
+            eventually(lambda: len(shop.reads(key)) == reads)  # noqa: B023
+            assert shop.said(key, "Verifier") == []
+            served.kubectl("delete", "job", shop.jobs(key)[-1]["metadata"]["name"])
         answer = served.answer(key, request)
     assert (answer["verdict"], "deleted" in answer["message"]) == ("indeterminate", True)
     assert shop.said(key, "Verifier") == ["Unknown"]

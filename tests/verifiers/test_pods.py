@@ -1,6 +1,5 @@
 import json
 
-from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import EffectVerifier, VerifierSpec
 from kubeffect_operator.jobs.pods import pod_template
 from kubeffect_operator.settings import VerifierPodSettings
@@ -14,7 +13,7 @@ VERIFIER = EffectVerifier.model_validate(
 
 def test_users_text_reaches_the_program_only_through_files():
     binding = BINDING.replace(arguments={"payment_id": "$(SECRET)", "note": None})
-    template = pod_template(VERIFIER, binding, "image", VerifierPodSettings())
+    template = pod_template(VERIFIER, [binding], "image", VerifierPodSettings())
     [container] = template["spec"]["containers"]
     variables = {variable["name"]: variable.get("value") for variable in container["env"]}
     annotations = {
@@ -27,12 +26,12 @@ def test_users_text_reaches_the_program_only_through_files():
     }
 
     assert "$(" not in json.dumps(template["spec"])
-    assert Binding.model_validate_json(files[variables["KUBEFFECT_BINDING"]]) == binding
+    assert json.loads(files[variables["KUBEFFECT_BINDINGS"]]) == [binding.to_dict()]
     assert VerifierSpec.model_validate_json(files[variables["KUBEFFECT_VERIFIER"]]) == VERIFIER.spec
 
 
 def test_each_secret_is_referred_to_once_under_the_name_that_the_program_reads():
-    [container] = pod_template(VERIFIER, BINDING, "image", VerifierPodSettings())["spec"][
+    [container] = pod_template(VERIFIER, [BINDING], "image", VerifierPodSettings())["spec"][
         "containers"
     ]
 

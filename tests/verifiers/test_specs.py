@@ -43,7 +43,7 @@ def fields_at_fault(spec):
     ],
 )
 def test_a_pod_has_a_token_only_if_asked_and_writes_only_to_tmp(spec, account):
-    pod = pod_template(verifier(spec), BINDING, "image", VerifierPodSettings())["spec"]
+    pod = pod_template(verifier(spec), [BINDING], "image", VerifierPodSettings())["spec"]
 
     assert pod.get("serviceAccountName") == account
     assert pod["automountServiceAccountToken"] is (account is not None)
@@ -61,7 +61,7 @@ def test_a_pod_has_a_token_only_if_asked_and_writes_only_to_tmp(spec, account):
 def test_a_pod_verifier_gets_the_default_of_each_resource_that_it_does_not_name(
     own, requests, limits
 ):
-    template = pod_template(verifier(pod_spec(resources=own)), BINDING, "", VerifierPodSettings())
+    template = pod_template(verifier(pod_spec(resources=own)), [BINDING], "", VerifierPodSettings())
     assert template["spec"]["containers"][0]["resources"] == {
         "requests": requests,
         "limits": limits,
@@ -71,7 +71,7 @@ def test_a_pod_verifier_gets_the_default_of_each_resource_that_it_does_not_name(
 @pytest.mark.parametrize(("own", "user"), [({}, 2000), ({"runAsUser": 1000}, 1000)])
 def test_a_pod_verifiers_own_user_comes_first_and_no_setting_allows_root(own, user):
     settings = VerifierPodSettings(pod_security_context={"runAsUser": 2000, "runAsNonRoot": False})
-    template = pod_template(verifier(pod_spec(**own)), BINDING, "", settings)
+    template = pod_template(verifier(pod_spec(**own)), [BINDING], "", settings)
     context = template["spec"]["securityContext"]
     assert (context["runAsUser"], context["runAsNonRoot"]) == (user, True)
 

@@ -1,28 +1,38 @@
 """Verifier Jobs on the API server.
 
-A Job's name is fixed by its Effect and the number of checks that have finished, so any number of
-operators, killed at any moment, make one Job between them. The Job carries its own `Check`, so
-whoever finds it can carry on.
+A Job's name is fixed by its verifier and the number of Jobs that came before, so any number of
+operators, killed at any moment, make one Job between them. The Job lists its checks, so whoever
+finds it can carry on.
 """
 
-import hashlib
+import json
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from pydantic import TypeAdapter, ValidationError
+
 from kubeffect.api.base import API_VERSION, GROUP, Json
-from kubeffect.api.effect import Check, Effect
-from kubeffect.api.policy import EffectPolicy
+from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import EffectVerifier
-from kubeffect.core.verification.evidence import binding, new_check
+from kubeffect.core.batches import pacing
+from kubeffect.core.batches.members import Member, size_of
 from kubeffect.store.kubernetes.client import MERGE_PATCH, Client, path_of
-from kubeffect.store.kubernetes.errors import ignoring
-from kubeffect_operator.jobs.pods import LABELS, pod_template, shows_unwanted_result, state_of
-from kubeffect_operator.settings import VerifierPodSettings
+from kubeffect.store.kubernetes.errors import ApiError, ignoring
+from kubeffect_operator.jobs.pods import (
+    LABELS,
+    pod_template,
+    shows_unwanted_result,
+    state_of,
+    takes_many,
+)
+from kubeffect_operator.settings import Settings
 
 ROOT = "/apis/batch/v1"
-EFFECT_ANNOTATION = f"{GROUP}/effect"
 POD_JOB_LABEL = "batch.kubernetes.io/job-name"
-_CHECK_ANNOTATION = f"{GROUP}/check"
-# On a Job until its verdict is stored and its pod has stopped. The cap counts these.
+# The names of its Effects, for people.
+_EFFECT_ANNOTATION = f"{GROUP}/effect"
+_CHECKS_ANNOTATION = f"{GROUP}/checks"
+# On a Job until its verdicts are stored and its pod has stopped. The cap counts these.
 _OPEN_LABEL = f"{GROUP}/open"
 
 SELECTOR = ",".join(f"{label}={value}" for label, value in LABELS.items())
@@ -31,37 +41,56 @@ OPEN_SELECTOR = f"{SELECTOR},{_OPEN_LABEL}"
 # The operator ends a check first, while its pod can still say what held it up.
 _BACKSTOP_SECONDS = 30
 _KEPT_SECONDS = 600
+# An object's annotations may take 256 KiB. The rest is for what is added to a Job or a pod.
+_ANNOTATION_BYTES = 200 * 1024
+
+_MEMBERS = TypeAdapter(list[Member])
 
 
-def next_name(effect: Effect) -> str:
-    stem = effect.metadata.name[:28].replace(".", "-").rstrip("-")
-    uid = hashlib.sha256(str(effect.metadata.uid).encode()).hexdigest()[:12]
-    return f"verify-{stem}-{uid}-{(effect.status.checks or 0) + 1}"
+def room_for_checks(verifier: EffectVerifier, settings: Settings) -> int:
+    """In bytes, for their bindings and the list of them."""
+    others = size_of(verifier.spec) + len(json.dumps(settings.verifier_pod.pod_annotations))
+    return _ANNOTATION_BYTES - others
+
+
+def too_large(binding: Binding, room: int) -> str | None:
+    """Why it fits into no Job. Where the verifier's spec leaves too little, its Job is refused."""
+    size, most = size_of(binding), max(room, _ANNOTATION_BYTES // 4)
+    why = f"Its recorded arguments and facts take {size:,} bytes, and a Job has room for {most:,}."
+    return f"{why} Only a person can settle it." if size > most else None
 
 
 def manifest(
-    effect: Effect,
-    policy: EffectPolicy,
     verifier: EffectVerifier,
-    image: str,
-    pod: VerifierPodSettings,
-    now: datetime,
+    checks: Sequence[tuple[Member, Binding]],
+    settings: Settings,
+    *,
+    store_result: bool = True,
 ) -> Json:
-    meta, check = effect.metadata, new_check(effect, policy, verifier, next_name(effect), now)
+    meta, members = verifier.metadata, [member for member, _ in checks]
     template = pod_template(
-        verifier, binding(effect), image, pod, store_result=policy.spec.store_result
+        verifier,
+        [binding for _, binding in checks],
+        str(settings.verifier_image),
+        settings.verifier_pod,
+        store_result=store_result,
     )
-    template["metadata"]["annotations"][EFFECT_ANNOTATION] = meta.name
     return {
         "metadata": {
-            "name": check.job,
+            "name": pacing.next_job(verifier),
             "labels": {**LABELS, _OPEN_LABEL: "true"},
             "annotations": {
-                EFFECT_ANNOTATION: meta.name,
-                _CHECK_ANNOTATION: check.model_dump_json(exclude_none=True),
+                _EFFECT_ANNOTATION: ",".join(member.name for member in members),
+                _CHECKS_ANNOTATION: _MEMBERS.dump_json(members, exclude_none=True).decode(),
             },
+            # Not its Effects: deleting one must not end the checks of the others.
             "ownerReferences": [
-                {"apiVersion": API_VERSION, "kind": "Effect", "name": meta.name, "uid": meta.uid}
+                {
+                    "apiVersion": API_VERSION,
+                    "kind": verifier.kind,
+                    "name": meta.name,
+                    "uid": meta.uid,
+                }
             ],
         },
         "spec": {
@@ -72,13 +101,28 @@ def manifest(
     }
 
 
-def check_of(job: Json) -> Check:
-    return Check.model_validate_json(job["metadata"]["annotations"][_CHECK_ANNOTATION])
+def refusal_in(error: ApiError) -> str | None:
+    """Why a Job was refused, if it is invalid, over a quota or against an admission rule."""
+    return error.message if error.status in (400, 403, 413, 422) else None
 
 
-def deadline_of(job: Json, check: Check) -> datetime:
+def members_of(job: Json) -> list[Member]:
+    """Empty for a Job that does not list its own checks, whose answer then counts for nothing."""
+    meta = job["metadata"]
+    try:
+        members = _MEMBERS.validate_json(meta.get("annotations", {}).get(_CHECKS_ANNOTATION, "[]"))
+    except ValidationError:
+        return []
+    return members if all(member.check.job == meta["name"] for member in members) else []
+
+
+def deadline_of(job: Json, started_at: datetime) -> datetime:
     seconds = job["spec"].get("activeDeadlineSeconds", 0) - _BACKSTOP_SECONDS
-    return check.started_at + timedelta(seconds=seconds)
+    return started_at + timedelta(seconds=seconds)
+
+
+def is_shared(job: Json) -> bool:
+    return takes_many(job["spec"]["template"])
 
 
 def is_open(job: Json) -> bool:
@@ -106,7 +150,7 @@ def condition(job: Json, *kinds: str) -> Json | None:
 
 
 def retire(client: Client, job: Json, now: datetime) -> bool:
-    """Only once its verdict is stored. False while its pod has yet to stop."""
+    """Only once its verdicts are stored. False while its pod has yet to stop."""
     pods = pods_of(client, job, may_be_stale=True)
     if not _have_stopped(pods):
         pods = pods_of(client, job)

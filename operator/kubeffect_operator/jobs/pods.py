@@ -1,12 +1,15 @@
-"""The pod that runs one check."""
+"""The pod that runs a Job's checks."""
 
 import json
+from collections.abc import Sequence
 from typing import Literal
 
 from kubeffect.api.base import GROUP, Json
 from kubeffect.api.observation import (
     BINDING_VARIABLE,
+    BINDINGS_VARIABLE,
     DEFAULT_OUTPUT,
+    MAX_OBSERVATION_BYTES,
     OUTPUT_VARIABLE,
     STORE_RESULT_VARIABLE,
     VERIFIER_VARIABLE,
@@ -30,11 +33,15 @@ CONTAINER = "verifier"
 _INPUTS = "/var/run/kubeffect"
 _VOLUME = "/var/run/kubeffect-volume"
 _NO_RESULT = {"name": STORE_RESULT_VARIABLE, "value": "false"}
+_ONE_BINDING = {"name": BINDING_VARIABLE, "value": f"{_INPUTS}/binding.json"}
+_BINDINGS = {"name": BINDINGS_VARIABLE, "value": f"{_INPUTS}/bindings.json"}
+# The kubelet divides this evenly among a pod's containers, also those that say nothing.
+_POD_MESSAGE_BYTES = 12 * 1024
 
 
 def pod_template(
     verifier: EffectVerifier,
-    binding: Binding,
+    bindings: Sequence[Binding],
     image: str,
     settings: VerifierPodSettings,
     *,
@@ -43,7 +50,9 @@ def pod_template(
     """A Job's `spec.template`."""
     # Users' text travels in files, because the kubelet expands $(NAME) in env and args.
     spec = verifier.spec if store_result else _without_result(verifier.spec)
-    inputs = {"binding": binding.to_dict(), "verifier": spec.to_dict()}
+    listed = [binding.to_dict() for binding in bindings]
+    given: Json = {"binding": next(iter(listed), {})} if spec.pod else {"bindings": listed}
+    inputs = given | {"verifier": spec.to_dict()}
     files = [
         {
             "path": f"{name}.json",
@@ -76,6 +85,24 @@ def pod_template(
     }
 
 
+def takes_many(pod: Json) -> bool:
+    """Whether it runs our own program, and not a `pod` verifier's. A template will do."""
+    return _has_variable(pod, _BINDINGS)
+
+
+def bindings_of(pod: Json) -> list[Binding]:
+    """For one that `takes_many`."""
+    listed = json.loads(pod["metadata"]["annotations"][f"{GROUP}/bindings"])
+    return list(map(Binding.model_validate, listed))
+
+
+def message_room(pod: Json) -> int:
+    """How many bytes of the verifier's termination message the kubelet keeps."""
+    kinds = ("containers", "initContainers", "ephemeralContainers")
+    containers = sum(len(pod["spec"].get(kind, ())) for kind in kinds)
+    return min(_POD_MESSAGE_BYTES // containers, MAX_OBSERVATION_BYTES)
+
+
 def state_of(pod: Json) -> Json:
     """The verifier container's state. Empty until the kubelet has reported one."""
     statuses = pod.get("status", {}).get("containerStatuses", ())
@@ -89,10 +116,14 @@ def has_ended(pod: Json) -> bool:
 
 
 def shows_unwanted_result(pod: Json) -> bool:
-    """Whether a program that was told to give no result gave one. Its answer may be cut short."""
-    was_told = any(_NO_RESULT in each.get("env", ()) for each in pod["spec"]["containers"])
+    """Whether a user's program gave a result though told not to. Its answer may be cut short."""
+    was_told = _has_variable(pod, _NO_RESULT) and not takes_many(pod)
     message = state_of(pod).get("terminated", {}).get("message", "")
     return was_told and ('"result"' in message or message.lstrip()[:1] not in ("", "{"))
+
+
+def _has_variable(pod: Json, variable: Json) -> bool:
+    return any(variable in each.get("env", ()) for each in pod["spec"]["containers"])
 
 
 def _without_result(spec: VerifierSpec) -> VerifierSpec:
@@ -173,7 +204,7 @@ def _container(
         "resources": _resources(spec, settings),
         **program,
         "env": [
-            {"name": BINDING_VARIABLE, "value": f"{_INPUTS}/binding.json"},
+            _ONE_BINDING if spec.pod else _BINDINGS,
             {"name": VERIFIER_VARIABLE, "value": f"{_INPUTS}/verifier.json"},
             {"name": OUTPUT_VARIABLE, "value": DEFAULT_OUTPUT},
             *([] if store_result else [_NO_RESULT]),

@@ -4,7 +4,6 @@ A pass reads its Effect afresh and does whatever is due, so it can be repeated, 
 by two operators at once. Only names and deadlines are kept between passes.
 """
 
-import threading
 from datetime import datetime
 
 from pydantic import ValidationError
@@ -12,19 +11,21 @@ from pydantic import ValidationError
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.core import schedules
+from kubeffect.core.batches.members import running_check
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.transitions import has_live_lease
 from kubeffect.core.verification.evidence import open_request
 from kubeffect_operator.controllers.effect import duties, verification
+from kubeffect_operator.controllers.effect.collector import Collector
+from kubeffect_operator.controllers.effect.configuration import RecentConfigurations
+from kubeffect_operator.controllers.effect.dispatcher import Dispatcher
 from kubeffect_operator.controllers.effect.exits import ExitTracker
 from kubeffect_operator.controllers.effect.reconciliation import Reconciliation
+from kubeffect_operator.controllers.effect.verifier_status import VerifierStatusWriter
 from kubeffect_operator.controllers.generations import GenerationFilter
-from kubeffect_operator.jobs import batch
-from kubeffect_operator.jobs.limiter import LOOK_AGAIN_SECONDS, JobLimiter
-from kubeffect_operator.jobs.pods import has_ended
 from kubeffect_operator.manager import Manager
 from kubeffect_operator.telemetry.logs import about, log
-from kubeffect_operator.workqueue import Key, Lane, key_of
+from kubeffect_operator.workqueue import LOOK_AGAIN_SECONDS, Key, Lane, key_of
 
 
 class EffectController:
@@ -32,14 +33,14 @@ class EffectController:
         self._store, self._recorder = manager.store, manager.recorder
         self._effects = Lane(manager.queue, "effect", self._reconcile)
         self._leases = Lane(manager.queue, "lease", self._report_lease)
-        self._limiter = JobLimiter(manager, self._effects.hurry)
-        self._checks = verification.CheckRunner(manager.store, manager.settings, self._limiter)
+        self._settings, self._recent = manager.settings, RecentConfigurations(manager.store)
+        self.statuses = VerifierStatusWriter(manager)
+        self.collector = Collector(manager, self.statuses, self._effects.add)
+        self.dispatcher = Dispatcher(manager, self.statuses, self.collector, self._effects.add)
         self.exits = ExitTracker(manager.store, self._effects.add)
-        # The doubts, and the commits that await confirmation: an edited policy concerns these.
+        # The doubts, and the others that wait for a check: an edited policy concerns these.
         self._scheduled: set[Key] = set()
         self._generations = GenerationFilter()
-        self._lock = threading.Lock()
-        self._noticed_jobs: dict[Key, set[str]] = {}
 
     def on_unsettled_effect(self, change: str, body: Json) -> None:
         key = key_of(body)
@@ -56,54 +57,37 @@ class EffectController:
         if change != "DELETED" and not _is_routine(body):
             if effect := _parsed(body):
                 self._consider(key, effect)
-        elif check := body.get("status", {}).get("check"):
-            # Its Job may outlive it, and must give up its place.
-            self._remember(key, {check["job"]})
-            self._effects.add(key)
         elif key in self._scheduled:
             self._effects.add(key)
 
     def on_configuration(self, change: str, body: Json) -> None:
         if self._generations.is_news(change, body):
+            self._recent.forget(namespace := body["metadata"]["namespace"])
             for key in self._scheduled.copy():
-                if key[0] == body["metadata"]["namespace"]:
+                if key[0] == namespace:
                     self._effects.add(key)
-
-    def on_open_job(self, change: str, body: Json) -> None:
-        self._notice(body["metadata"], body["metadata"]["name"])
-        if change == "DELETED":
-            self._limiter.release(body["metadata"]["namespace"])
-
-    def on_pod(self, change: str, body: Json) -> None:
-        job = body["metadata"]["labels"].get(batch.POD_JOB_LABEL)
-        if change != "DELETED" and job and has_ended(body):
-            self._notice(body["metadata"], job)
-
-    def _notice(self, meta: Json, job: str) -> None:
-        if name := meta.get("annotations", {}).get(batch.EFFECT_ANNOTATION):
-            key = (meta["namespace"], name)
-            self._remember(key, {job})
-            self._effects.hurry(key)
-
-    def _remember(self, key: Key, names: set[str]) -> None:
-        with self._lock:
-            self._noticed_jobs.setdefault(key, set()).update(names)
 
     def _consider(self, key: Key, effect: Effect) -> None:
         now = self._store.now()
         if (left := _lease_left(effect, now)) is not None or note_lapse(effect, now):
             self._leases.add(key, left or 0)
-        if duties.is_awaited(effect, now) or open_request(effect) is not None:
+        if is_running := self._follow_check(key, effect):
+            self._scheduled.add(key)
+        if duties.is_awaited(effect, now) or (open_request(effect) is not None and not is_running):
             self._effects.hurry(key)
         elif (
-            key in self._scheduled
-            or self.exits.is_due(effect)
-            or verification.is_due(effect, now)
-            or schedules.is_open(effect, now)
-            or schedules.note(effect, None, now)
+            self.exits.is_due(effect)
             or self._recorder.due(effect)
+            or (not is_running and (key in self._scheduled or _may_need_a_check(effect, now)))
         ):
             self._effects.add(key)
+
+    def _follow_check(self, key: Key, effect: Effect) -> bool:
+        """Whether it has one in a Job, which the collector then sees through."""
+        if check := running_check(effect):
+            self.dispatcher.remove(key)
+            self.collector.follow(key, check)
+        return check is not None
 
     def _report_lease(self, key: Key) -> float | None:
         """Apart from the rest of a pass, which may have a thousand others ahead of it."""
@@ -117,44 +101,57 @@ class EffectController:
         return None
 
     def _reconcile(self, key: Key) -> None:
-        with self._lock:
-            noticed = self._noticed_jobs.pop(key, set())
-        try:
-            effect, delays = self._pass(key, noticed)
-        except Exception:
-            self._limiter.leave(key)
-            self._remember(key, noticed)
-            raise
-        if delays:  # Whether or not its Events can be written.
-            self._effects.add(key, min(delays))
-        if effect is not None:
-            self._recorder.record(effect)
-
-    def _pass(self, key: Key, noticed: set[str]) -> tuple[Effect | None, list[float]]:
-        """Also returns the seconds after which it needs another."""
         # Added before anything is read, so that no change of policy falls in between.
         self._scheduled.add(key)
-        store, next_check, look_again = self._store, None, None
-        effect = store.get(Effect, *key)
-        if effect is not None:
-            work = Reconciliation(store, self.exits.note(effect))
-            duties.do_all(work)
-            verification.note_schedule(work)
-            # Taken first: a check that falls due during the pass is then either run or awaited.
-            due, now = schedules.next_check_at(work.effect), store.now()
-            next_check = (due - now).total_seconds() if due and due > now else None
-            look_again = self._checks.advance(work, noticed)
-            effect = work.effect
-        if effect is None or not schedules.is_open(effect, store.now()):
+        store = self._store
+        if (effect := store.get(Effect, *key)) is None:
             self._scheduled.discard(key)
-            next_check = None
-        if effect is None or not verification.awaits_job(effect, store.now()):
-            self._limiter.leave(key)
-        delays = [delay for delay in (next_check, look_again) if delay is not None]
-        if stopping := self._checks.retire(key[0], effect, noticed):
-            self._remember(key, stopping)
-            delays.append(LOOK_AGAIN_SECONDS)
-        return effect, delays
+            self.dispatcher.remove(key)
+            self.collector.forget(key)
+            return
+        recent = self._recent.of(key[0]) if _is_untouched(effect) else None
+        work = Reconciliation(store, self.exits.note(effect), recent)
+        duties.do_all(work)
+        has_check = self._follow_check(key, work.effect) or self._queue_check(key, work)
+        if not (has_check or schedules.is_open(work.effect, store.now())):
+            self._scheduled.discard(key)
+        self._recorder.record(work.effect)
+
+    def _queue_check(self, key: Key, work: Reconciliation) -> bool:
+        """Whether it now waits for one."""
+        try:
+            demand = verification.demand_of(work, self._settings)
+        except verification.CannotCheck as refusal:
+            self.dispatcher.remove(key)
+            verification.note_schedule(work)
+            verification.refuse(work, *refusal.args)
+            if due := schedules.next_check_at(work.effect):
+                left = (due - self._store.now()).total_seconds()
+                self._effects.add(key, left if left > 0 else LOOK_AGAIN_SECONDS)
+            return False
+        if not (
+            demand
+            and self.dispatcher.is_crowded((key[0], demand.verifier))
+            and verification.is_first_and_soon(work.effect, demand, self._store.now())
+        ):
+            verification.note_schedule(work)
+        if demand:
+            self.dispatcher.add(key, demand)
+        else:
+            self.dispatcher.remove(key)
+        return demand is not None
+
+
+def _may_need_a_check(effect: Effect, now: datetime) -> bool:
+    return bool(
+        effect.status.check or schedules.is_open(effect, now) or schedules.note(effect, None, now)
+    )
+
+
+def _is_untouched(effect: Effect) -> bool:
+    """Nobody waits for an answer on it, and it has no schedule that a stale policy could end."""
+    is_asked = effect.spec.resolution or open_request(effect) is not None
+    return not (is_asked or effect.status.schedule or effect.status.check)
 
 
 def _lease_left(effect: Effect, now: datetime) -> float | None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from kubeffect.api.effect import Effect
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.core import schedules
-from kubeffect.core.policy.evaluation import governing
 from kubeffect.store import writes
 from kubeffect.store.protocol import Store
+from kubeffect_operator.controllers.effect.configuration import Configuration
 
 Decide = Callable[[Effect, datetime], Effect | None]
 
@@ -24,13 +24,15 @@ class Write(NamedTuple):
 class Reconciliation:
     """`effect` is always the latest version. The policy and verifier are read once, if needed."""
 
-    def __init__(self, store: Store, effect: Effect) -> None:
+    def __init__(
+        self, store: Store, effect: Effect, configuration: Configuration | None = None
+    ) -> None:
         self.store = store
         self.effect = effect
         self.namespace = effect.metadata.namespace
-        source, namespace = store.policy_source, self.namespace
-        self.policy = cache(lambda: governing(source.policies(namespace), effect.spec.action))
-        self.verifier = cache(partial(source.verifier, namespace))
+        self._configuration = known = configuration or Configuration(store, self.namespace)
+        self.policy = cache(lambda: known.policy(effect.spec.action))
+        self.verifier = known.verifier
 
     def stores_result(self) -> bool:
         policy = self.policy()
@@ -43,8 +45,7 @@ class Reconciliation:
         name = schedules.verifier_for(self.effect, policy, self.store.now())
         if name is None or not isinstance(policy, EffectPolicy):
             return None
-        verifier = self.verifier(name)
-        return schedules.plan_of(policy, verifier) if verifier else None
+        return self._configuration.plan(policy, name)
 
     def update(self, decide: Decide) -> list[Write]:
         """Returns this replica's own writes, so that each decision is counted and logged once."""

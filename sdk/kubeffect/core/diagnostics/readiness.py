@@ -1,12 +1,14 @@
-"""The status that a policy's or a verifier's errors give it."""
+"""The status that a policy's or a verifier's errors give it, and a verifier's Jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Literal
 
 from kubeffect.api.base import Condition, Readiness
+from kubeffect.api.batching import JobsStatus
 from kubeffect.api.effect import MAX_MESSAGE_LENGTH
 from kubeffect.api.policy import EffectPolicy
+from kubeffect.api.times import format_time
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.diagnostics.validation import PolicyOrVerifier, is_intrinsic
 from kubeffect.core.effects.arguments import printable
@@ -17,6 +19,8 @@ from kubeffect.core.verification.completeness import NO_COMPLETE, lacks_complete
 READY = "Ready"
 STALLED = "Stalled"
 PAUSED = "Paused"
+THROTTLED = "Throttled"
+DEGRADED = "Degraded"
 
 
 def status_of(resource: PolicyOrVerifier, errors: Sequence[Diagnostic], now: datetime) -> Readiness:
@@ -25,26 +29,48 @@ def status_of(resource: PolicyOrVerifier, errors: Sequence[Diagnostic], now: dat
     since = {(c.type, c.status): c.last_transition_time for c in before.conditions or ()}
 
     def condition(
-        kind: str, status: Literal["True", "False"], why: Sequence[Diagnostic]
+        kind: str, status: Literal["True", "False"], reason: str, message: str
     ) -> Condition:
-        message = " ".join(map(str, why)) or _all_is_well(resource)
         if kind == READY and isinstance(resource, EffectPolicy) and resource.spec.observes:
             message = f"Its mode is Observe, so nothing is protected. {message}"
         return Condition(
             type=kind,
             status=status,
-            reason=why[0].code.value if why else "Valid",
+            reason=reason,
             message=printable(message, MAX_MESSAGE_LENGTH),
             last_transition_time=since.get((kind, status), now.replace(microsecond=0)),
         )
 
-    conditions = [condition(READY, "False" if errors else "True", errors)]
+    jobs = resource.status.jobs if isinstance(resource, EffectVerifier) else None
+    if errors:
+        conditions = [condition(READY, "False", *_told(errors))]
+    elif jobs and jobs.refusal:
+        message = f"Its checks wait, because the API server refuses its Job: {jobs.refusal}"
+        conditions = [condition(READY, "False", "JobRefused", message)]
+    else:
+        conditions = [condition(READY, "True", "Valid", _all_is_well(resource))]
     # Stalled fails a rollout at once, so it is not for what the rollout's next object may mend.
     if intrinsic := list(filter(is_intrinsic, errors)):
-        conditions.append(condition(STALLED, "True", intrinsic))
+        conditions.append(condition(STALLED, "True", *_told(intrinsic)))
+    if jobs:
+        waits = _waits(jobs, resource.metadata.generation)
+        conditions += (condition(kind, "True", reason, why) for kind, reason, why in waits)
     return before.replace(
         observed_generation=resource.metadata.generation, conditions=tuple(conditions)
     )
+
+
+def _told(errors: Sequence[Diagnostic]) -> tuple[str, str]:
+    return errors[0].code.value, " ".join(map(str, errors))
+
+
+def _waits(jobs: JobsStatus, generation: int | None) -> Iterator[tuple[str, str, str]]:
+    """The type, reason and message of each condition that says why a verifier's checks wait."""
+    if jobs.retry_after:
+        until = format_time(jobs.retry_after.replace(microsecond=0))
+        yield THROTTLED, "RetryAfter", f"The provider has asked for no requests until {until}."
+    if jobs.backoff and jobs.backoff.generation == generation:
+        yield DEGRADED, "JobsFailing", f"Its last Job could read nothing. {jobs.backoff.cause}"
 
 
 def _all_is_well(resource: PolicyOrVerifier) -> str:

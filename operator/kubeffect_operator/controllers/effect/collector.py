@@ -1,0 +1,201 @@
+"""See each verifier Job through: its Effects name it, get their verdicts, and it is retired.
+
+A pass reads its Job afresh and does whatever is due, so it can be repeated, cut short, or run by
+two operators at once.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+
+from kubeffect.api.base import Json
+from kubeffect.api.effect import Check, Effect
+from kubeffect.core.batches import members
+from kubeffect.core.batches.members import Member
+from kubeffect.core.batches.outcomes import Outcome
+from kubeffect.store.errors import StoreError
+from kubeffect_operator.controllers.effect import verification
+from kubeffect_operator.controllers.effect.configuration import Configuration
+from kubeffect_operator.controllers.effect.reconciliation import Reconciliation
+from kubeffect_operator.controllers.effect.verifier_status import VerifierStatusWriter
+from kubeffect_operator.jobs import batch
+from kubeffect_operator.jobs.outcomes import DELETED, outcome_of
+from kubeffect_operator.jobs.pods import has_ended
+from kubeffect_operator.manager import Manager
+from kubeffect_operator.telemetry import logs
+from kubeffect_operator.workqueue import LOOK_AGAIN_SECONDS, Key, Lane, key_of
+
+Follower = tuple[str, datetime]
+"""An Effect's name, and when its check began. That tells a Job from a deleted one of its name."""
+
+# A person's word goes first, and the Effect's own pass records it at once.
+_AFTER_A_RESOLUTION_SECONDS = 0.25
+
+
+@dataclass
+class _Followed:
+    followers: set[Follower] = field(default_factory=set)
+    """The checks that may still wait for this Job."""
+    joined: str | None = None
+    """The Job's uid, once each of its Effects has been told."""
+
+
+class Collector:
+    def __init__(
+        self,
+        manager: Manager,
+        statuses: VerifierStatusWriter,
+        wake: Callable[[Key, float], None],
+    ) -> None:
+        self._store, self._client = manager.store, manager.store.client
+        self._statuses, self._wake = statuses, wake
+        self._jobs = Lane(manager.queue, "job", self._reconcile)
+        self._lock = threading.Lock()
+        self._followed: dict[Key, _Followed] = {}
+
+    def look_at(self, job: Key) -> None:
+        self._jobs.add(job)
+
+    def on_open_job(self, change: str, body: Json) -> None:
+        self.look_at(key_of(body))
+
+    def on_pod(self, change: str, body: Json) -> None:
+        meta = body["metadata"]
+        job = (meta["namespace"], meta["labels"].get(batch.POD_JOB_LABEL, ""))
+        if change != "DELETED" and job in self._followed and has_ended(body):
+            self._jobs.hurry(job)
+
+    def follow(self, effect: Key, check: Check) -> None:
+        key = (effect[0], check.job)
+        if self._add(key, {(effect[1], check.started_at)}):
+            self.look_at(key)
+
+    def follow_job(self, job: Json) -> None:
+        """Its checks have left the queue, so they must be woken even if it is deleted at once."""
+        self._add(key_of(job), set(map(_follower, batch.members_of(job))))
+        self._jobs.hurry(key_of(job))
+
+    def forget(self, effect: Key) -> None:
+        """It was deleted. A Job for which nothing waits gives up its place."""
+        with self._lock:
+            for key, followed in self._followed.items():
+                if key[0] == effect[0]:
+                    gone = {each for each in followed.followers if each[0] == effect[1]}
+                    followed.followers -= gone
+                    if gone and not followed.followers:
+                        self.look_at(key)
+
+    def _add(self, key: Key, followers: set[Follower]) -> bool:
+        with self._lock:
+            known = self._followed.setdefault(key, _Followed()).followers
+            is_news = not followers <= known
+            known |= followers
+            return is_news
+
+    def _reconcile(self, key: Key) -> float | None:
+        with self._lock:
+            followed = self._followed.setdefault(key, _Followed())
+            # Taken first. An Effect names a Job only once that exists: so gone is deleted.
+            earlier = followed.followers.copy()
+        job = batch.get(self._client, *key)
+        listed = batch.members_of(job) if job else []
+        places = {_follower(member): place for place, member in enumerate(listed)}
+        waits = [self._conclude(key, dict.fromkeys(earlier - places.keys()), DELETED)]
+        if job is not None:
+            waits.append(self._advance(job, listed, places, followed))
+        with self._lock:
+            if not (any(waits) or followed.followers):
+                del self._followed[key]
+        return min(filter(None, waits), default=None)
+
+    def _advance(
+        self, job: Json, listed: list[Member], places: dict[Follower, int], followed: _Followed
+    ) -> float | None:
+        key, wait = key_of(job), None
+        if listed:
+            first = listed[0].check
+            if batch.is_open(job) and followed.joined != job["metadata"]["uid"]:
+                self._join(key, listed)
+                followed.joined = job["metadata"]["uid"]
+            self._statuses.note_start(job, first.verifier)
+            outcome = outcome_of(self._client, job, first, self._store.now())
+            with self._lock:
+                waiting = {each: places[each] for each in places if each in followed.followers}
+            if outcome is None and waiting:
+                left = batch.deadline_of(job, first.started_at) - self._store.now()
+                return min(max(left.total_seconds(), 0.01), LOOK_AGAIN_SECONDS)
+            outcome = outcome or DELETED
+            # First, so that the next Job runs while these verdicts are written.
+            self._statuses.note_end(job, first.verifier, outcome)
+            wait = self._conclude(key, waiting, outcome)
+        if wait == _AFTER_A_RESOLUTION_SECONDS or not batch.is_open(job):
+            return wait
+        return wait if batch.retire(self._client, job, self._store.now()) else LOOK_AGAIN_SECONDS
+
+    def _join(self, key: Key, listed: list[Member]) -> None:
+        self._add(key, set(map(_follower, listed)))
+        for member in listed:
+            with self._alone(key, member.name):
+                if work := self._read(key, member.name):
+                    work.update(partial(_joined, member))
+                if not (work and _check_in(work.effect, key, _follower(member))):
+                    self._drop(key, _follower(member))
+                    self._wake((key[0], member.name), 0)
+
+    def _conclude(
+        self, key: Key, places: Mapping[Follower, int | None], outcome: Outcome
+    ) -> float | None:
+        """Returns when to try again, if one of them is left."""
+        configuration, waits = Configuration(self._store, key[0]), {}
+        for follower, place in places.items():
+            waits[follower] = LOOK_AGAIN_SECONDS
+            with self._alone(key, follower[0]):
+                work = self._read(key, follower[0], configuration)
+                if work and (check := _check_in(work.effect, key, follower)):
+                    verification.record(work, check, place, outcome)
+                elif work:
+                    # It may never have joined. The pause keeps a refused write from looping.
+                    self._wake((key[0], follower[0]), 1 if place is None else LOOK_AGAIN_SECONDS)
+                if work and _check_in(work.effect, key, follower) and work.effect.spec.resolution:
+                    waits[follower] = _AFTER_A_RESOLUTION_SECONDS
+                else:
+                    del waits[follower]
+                    self._drop(key, follower)
+        return min(waits.values(), default=None)
+
+    def _read(
+        self, job: Key, name: str, configuration: Configuration | None = None
+    ) -> Reconciliation | None:
+        effect = self._store.get(Effect, job[0], name)
+        return Reconciliation(self._store, effect, configuration) if effect else None
+
+    def _drop(self, key: Key, follower: Follower) -> None:
+        with self._lock:
+            self._followed[key].followers.discard(follower)
+
+    @contextmanager
+    def _alone(self, job: Key, name: str) -> Iterator[None]:
+        """An Effect that cannot be read or written holds up no other. An outage ends the pass."""
+        try:
+            yield
+        except StoreError as error:
+            if error.is_transient:
+                raise
+            extra = logs.about(Effect, job[0], name, "WillRetry")
+            logs.log.warning("Will try again: %s", logs.cause(error), extra=extra)
+
+
+def _follower(member: Member) -> Follower:
+    return member.name, member.check.started_at
+
+
+def _joined(member: Member, effect: Effect, _: datetime) -> Effect | None:
+    return members.join(effect, member)
+
+
+def _check_in(effect: Effect, job: Key, follower: Follower) -> Check | None:
+    check = members.running_check(effect)
+    return check if check and (check.job, check.started_at) == (job[1], follower[1]) else None
