@@ -20,6 +20,7 @@ nav:
   - Guides:
       - guides/protect.md
       - guides/adopt.md
+      - guides/resume.md
       - guides/integrations.md
       - guides/frameworks.md
       - guides/exec.md
@@ -30,6 +31,7 @@ nav:
       - guides/policies.md
       - guides/approvals.md
       - guides/verifiers.md
+      - guides/evidence.md
       - guides/lint.md
       - guides/install.md
       - guides/gitops.md

@@ -17,8 +17,10 @@ from kubeffect.core.effects import reports
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import identify
 from kubeffect.core.effects.keys import effect_name
+from kubeffect.core.effects.transitions import as_ready
 from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy.evaluation import Grant
+from kubeffect.core.policy.ready import acknowledge
 from kubeffect.core.runs import writes as run_writes
 from kubeffect.store.errors import Conflict
 from kubeffect.store.kubernetes.store import KubernetesStore
@@ -36,11 +38,11 @@ class Site:
     namespace: str
     apply_policy: object
 
-    def claim(self, key, action="refund", **fields):
+    def claim(self, key, action="refund", after=None, **fields):
         subject = Subject(self.namespace, effect_name(key), key)
         user, grant = self.store.user(), Grant(POLICY, None)
         claim = Claim(subject, action, DIGEST, secrets.token_hex(16), user, "host", grant, **fields)
-        return decide_claim(claim, None, self.store.now())
+        return decide_claim(claim, after, self.store.now())
 
     def reported(self, effect, reason=Reason.RETURNED):
         return reports.record(effect.spec.attempt, reports.Report(reason), effect, self.store.now())
@@ -137,6 +139,21 @@ def test_a_query_gives_the_effects_that_have_every_field(site):
     assert site.store.count(site.namespace) == 4
     exported = site.store.export(Effect, site.namespace)
     assert {each["spec"]["key"] for each in exported} == site.keys()
+
+
+def test_a_query_finds_an_idempotency_key_a_retry_and_ready_work(site):
+    first = site.store.create(site.claim("first"))
+    done = site.store.replace(site.reported(site.store.create(site.claim("done"))))
+    ready = site.store.replace(as_ready(done, site.store.now()))
+    failed = site.store.create(site.claim("retried"))
+    failed = site.store.replace(site.reported(failed, Reason.NOT_EXECUTED))
+    site.store.replace(site.claim("retried", after=failed))
+
+    assert site.keys(idempotency_key=first.spec.attempt.idempotency_key) == {"first"}
+    assert site.keys(was_retried=True) == {"retried"}
+    assert site.keys(is_unacknowledged=True) == {"done"}
+    site.store.replace(acknowledge(ready, ready))
+    assert site.keys(is_unacknowledged=True) == set()
 
 
 def test_runs_are_found_by_their_step(site):

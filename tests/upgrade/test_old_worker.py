@@ -4,6 +4,7 @@ import json
 import secrets
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -239,3 +240,38 @@ def test_it_denies_under_observe_and_cannot_free_what_was_counted(old, new, shop
 
     assert old(key, action=key, finds=False) == "AmbiguousEffect"
     assert (shop.status(key)["observed"], provider.count(key)) == (counted, 1)
+
+
+def test_it_cannot_fail_an_attempt_whose_record_a_webhook_has_shown(old, shop, provider, key):
+    provider.answers_writes.clear()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(old, key, action="brief", how="send and refuse")
+        eventually(lambda: provider.count(key))
+        shop.ledger().record_evidence(key, observed="present", source="webhook", result="re_1")
+        provider.answers_writes.set()
+        assert call.result() == "NotExecuted"
+
+    eventually(lambda: old(key, action="brief") == "re_1")
+    assert provider.count(key) == 1
+
+
+def test_its_attempts_keep_ready_work_and_their_keys_are_found(old, shop, provider, key):
+    def ready():
+        return key in [record.key for record in ledger.ready()]
+
+    ledger = shop.ledger()
+    old(key, how="raise unsent")
+    said = {"idempotency_key": ledger.get(key).idempotency_key, "source": "webhook"}
+    ledger.record_evidence(**said, observed="absent", finality_ref="declined")
+    old(key, how="refuse")
+    assert ready()
+
+    old(key, amount=6)
+    assert (ready(), provider.count(key)) == (False, 1)
+    assert ledger.record_evidence(**said, observed="present").attention == "Conflict"
+
+
+def test_it_denies_under_on_doubt(old, shop, provider, key):
+    shop.policy(f"p-{key}", actions=[key], onDoubt="Silent")
+    eventually(lambda: old(f"{key}-probe", action=key, how="refuse") == "PolicyDenied")
+    assert (old(key, action=key), provider.count(key)) == ("PolicyDenied", 0)

@@ -25,6 +25,8 @@ def call(url, key, amount=5, how="return", action="refund", finds=None, **option
         if how == "refuse for good":
             raise kubeffect.NotExecuted("declined", permanent=True)
         result = None if how.endswith("unsent") else send(url, payment, amount)
+        if how == "send and refuse":
+            raise kubeffect.NotExecuted("declined")
         if how.startswith("die"):
             os._exit(0)
         if how.startswith("raise"):

@@ -356,6 +356,8 @@ def _is_news(effect: Effect, entry: Entry) -> bool:
     peers = [e for e in effect.status.history if _kind(e) == _kind(entry)]
     is_first = all(_gist(e) != _gist(entry) for e in peers)
     verdict = _MEANINGS[Reason(entry.reason)][0]
+    if verdict is not Verdict.INDETERMINATE and _kind(entry) == "pushed":
+        return is_first  # It comes in any order, so the last to arrive is not the last word.
     if verdict is not Verdict.INDETERMINATE:
         # A repeat is news again once the opposite was found, since the last word is what stands.
         found = history.evidence_of(effect, entry.attempt)

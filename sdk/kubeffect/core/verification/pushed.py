@@ -15,7 +15,7 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import Strength
 from kubeffect.core.effects import history, idempotency, used_keys
 from kubeffect.core.effects.identity import Identity, is_same_call
-from kubeffect.core.effects.transitions import in_conflict
+from kubeffect.core.effects.transitions import NOT_ACTED, in_conflict
 from kubeffect.core.policy.evaluation import Denial
 from kubeffect.core.verification import evidence, finality
 from kubeffect.core.verification.arguments import compare
@@ -51,6 +51,9 @@ def record(
 ) -> Effect | None:
     """`None` if it adds nothing, as when it is repeated."""
     check, observation = _check(effect, push, policy, now), _observation(effect, push)
+    has_failed = check.attempt != effect.spec.attempt.number or effect.status.state in NOT_ACTED
+    if has_failed and push.observed in (Observed.ABSENT, Observed.UNKNOWN) and not check.objection:
+        return None
     store_result = isinstance(policy, EffectPolicy) and policy.spec.store_result
     changed = evidence.with_answer(effect, check, observation, user, now, store_result=store_result)
     if changed == effect:

@@ -1,0 +1,195 @@
+"""Work that was held up comes back, until the application has acknowledged it."""
+
+import pytest
+
+import kubeffect
+from kubeffect.store.kubernetes.errors import ApiError
+from tests.finishing.shop import lose_reply
+from tests.operator.scrape import samples
+from tests.support.waiting import eventually
+
+REFUSED = {"finality_ref": "declined"}
+
+
+def test_a_call_that_got_its_own_answer_is_never_ready(shop):
+    shop.fail()
+    assert shop.ready is None
+    shop.call()
+    assert shop.ready is None
+
+
+def test_a_committed_doubt_is_ready_through_replays_until_acknowledged(shop):
+    shop.doubt()
+    assert shop.ready is None
+    shop.resolve("COMMITTED", result={"id": "re_1"})
+
+    record = shop.ready
+    assert (record.state, record.context) == ("COMMITTED", {"order": shop.key})
+    assert record.key not in [other.key for other in shop.ledger.ready("mail")]
+    assert (shop.call(), shop.sent) == ({"id": "re_1"}, 1)
+    assert shop.ready == record
+    shop.ledger.acknowledge(record)
+    assert shop.ready is None
+    acknowledged = shop.resource
+    shop.ledger.acknowledge(record)
+    assert shop.resource == acknowledged
+
+
+def test_a_new_attempt_hides_it_and_a_plain_failure_brings_it_back(shop):
+    shop.doubt(acted=False)
+    shop.push("absent", **REFUSED)
+    for _ in range(7):  # Past the attempts that the history lists.
+        assert shop.ready.state == "FAILED"
+        shop.fail()
+    seen = []
+
+    shop.call(before=lambda: seen.append(shop.ready))
+
+    assert (seen, shop.ready, shop.sent) == ([None], None, 1)
+
+
+def test_a_failure_brings_back_nothing_that_was_acknowledged(shop):
+    shop.doubt(acted=False)
+    shop.resolve("FAILED")
+    record = shop.ready
+    shop.fail()
+    shop.ledger.acknowledge(record)
+    shop.fail()
+    assert shop.ready is None
+
+
+def test_a_permanent_refusal_does_not_bring_it_back(shop):
+    def refuse():
+        raise kubeffect.NotExecuted("stolen card", permanent=True)
+
+    shop.doubt(acted=False)
+    shop.resolve("FAILED")
+    with pytest.raises(kubeffect.NotExecuted):
+        shop.call(before=refuse)
+    assert shop.ready is None
+
+
+@pytest.mark.parametrize("first", ["FAILED", "AMBIGUOUS"])
+def test_an_acknowledgement_clears_no_later_readiness(shop, first):
+    shop.doubt(acted=False)
+    shop.resolve(first)
+    stale = shop.ready
+    if first == "FAILED":
+        shop.doubt()
+        assert shop.ready is None
+    shop.resolve("COMMITTED")
+
+    shop.ledger.acknowledge(stale)
+
+    assert shop.ready.state == "COMMITTED"
+
+
+def test_a_conflict_hides_it(shop):
+    shop.doubt()
+    shop.resolve("FAILED")
+    shop.push("present")
+    assert shop.ready is None
+    shop.resolve("COMMITTED")
+    assert shop.ready.state == "COMMITTED"
+
+
+def test_a_request_is_ready_once_it_is_fully_approved(shop):
+    assert shop.refusal(500) == "AwaitingApproval"
+    shop.approve("approver")
+    half_approved = shop.ledger.get(shop.key)
+    assert shop.ready is None
+    shop.approve("approver-2")
+    shop.ledger.acknowledge(half_approved)
+
+    assert shop.ready.state == "PENDING_APPROVAL"
+    shop.ledger.acknowledge(shop.ready)
+    assert shop.ready is None
+    shop.call(500)
+    assert (shop.ready, shop.sent) == (None, 1)
+
+
+def test_an_approved_call_that_fails_is_ready_again(shop):
+    shop.refusal(500)
+    shop.approve("approver", "approver-2")
+    record = shop.ready
+    shop.fail(500)
+
+    assert shop.ready.state == "FAILED"
+    shop.ledger.acknowledge(record)
+    assert shop.ready is None
+
+
+def test_an_approval_that_has_expired_is_not_ready_and_a_new_one_is(memory_shop):
+    shop = memory_shop
+    shop.refusal(500)
+    shop.approve("approver", "approver-2")
+    shop.ledger.acknowledge(shop.ready)
+    shop.ledger.advance(16 * 60)
+    shop.approve("approver")
+    assert shop.ready is None
+    shop.approve("approver-2")
+    assert shop.ready is not None
+
+
+def test_a_denied_request_is_ready(shop):
+    shop.refusal(500)
+    shop.ledger_of("approver").deny(shop.key, reason="too much")
+
+    assert shop.ready.state == "FAILED"
+    assert shop.refusal(500) == "DeniedByApprover"
+    shop.ledger.acknowledge(shop.ready)
+    assert shop.ready is None
+
+
+def test_acknowledge_takes_a_record(memory_shop):
+    with pytest.raises(kubeffect.InvalidCall, match="takes a record"):
+        memory_shop.ledger.acknowledge(memory_shop.key)
+
+
+@pytest.mark.parametrize("role", ["viewer", "resolver", "approver", "settler"])
+def test_only_an_executor_may_acknowledge(served_shop, site, role):
+    shop = served_shop
+    shop.doubt()
+    shop.push("present")
+
+    with pytest.raises(kubeffect.LedgerUnavailable, match="kubeffect-executor"):
+        shop.ledger_of(role).acknowledge(shop.ready)
+    with pytest.raises(ApiError):
+        site.patch(shop.key, {"status": {"ready": None}}, role)
+
+    shop.ledger_of("executor-2").acknowledge(shop.ready)
+    assert shop.ready is None
+
+
+def test_being_ready_does_not_hold_up_retain(served_shop, site):
+    shop = served_shop
+    site.policy("kept-briefly", actions=[shop.key], retain="1s")
+    shop.action = shop.key
+    shop.doubt()
+    shop.push("present")
+    record = shop.ledger.get(shop.key)
+
+    eventually(lambda: site.effect(shop.key) is None)
+    shop.ledger.acknowledge(record)
+    assert site.effect(shop.key) is None
+
+
+def test_the_operator_counts_ready_work(served_shop, site):
+    def gauged(name="kubeffect_effects_ready"):
+        found = samples(site.operators[0], name, action=shop.action)
+        return {sample.labels["reason"]: sample.value for sample in found}
+
+    shop = served_shop
+    shop.action = shop.key
+    site.policy("gauged", actions=[shop.key], rules=[{"decision": "RequireApproval"}])
+    shop.refusal()
+    shop.approve("approver")
+    eventually(lambda: gauged() == {"Approved": 1})
+    with pytest.raises(TimeoutError):
+        shop.call(after=lose_reply)
+    eventually(lambda: gauged() == {})
+    shop.push("present")
+    eventually(lambda: gauged() == {"Committed": 1})
+    assert gauged("kubeffect_oldest_ready_age_seconds").keys() == {"Committed"}
+    shop.ledger.acknowledge(shop.ready)
+    eventually(lambda: gauged() == {})
