@@ -730,6 +730,10 @@ spec:
                           maxLength: 256
                           type: string
                           description: The provider's own word that the call will never take effect.
+                        underLease:
+                          type: boolean
+                          description: That word was pushed while the worker could still send, so it never
+                            becomes final.
                         workerGoneAt:
                           format: date-time
                           pattern: ^[^.]*(\.\d{1,6})?Z$

@@ -129,23 +129,20 @@ class Indexes:
         )
         return [*self._unacknowledged.items(), *filter(None, requests)]
 
-    def _now(self, effect: Effect) -> datetime:
-        """Whoever gave up on a lapsed lease may have had a clock a moment ahead of ours."""
-        now = self._store.now()
-        return max(now, effect.status.ready.at) if effect.status.ready else now
-
     def _silent(self, body: Json) -> Item | None:
         effect = _parsed(body)
-        if effect and effect.status.ready and attention.is_silent(effect, self._now(effect)):
-            return _item(body, attention.GIVEN_UP, effect.status.ready.at)
-        return None
+        if effect is None or effect.status.ready is None:
+            return None
+        since = effect.status.ready.at  # By a clock that may be ahead of ours.
+        is_silent = attention.is_silent(effect, max(since, self._store.now()))
+        return _item(body, attention.GIVEN_UP, since) if is_silent else None
 
     def _unless_hidden(self, body: Json) -> Item | None:
         effect = _parsed(body)
         return self._ready(effect, Approvals()) if effect else None
 
     def _ready(self, effect: Effect, terms: Approvals) -> Item | None:
-        found = ready.readiness(effect, terms, self._now(effect))
+        found = ready.readiness(effect, terms, self._store.now())
         return found and Item(effect.metadata.namespace, effect.spec.action, *found)
 
 

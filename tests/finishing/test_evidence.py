@@ -1,10 +1,14 @@
 """Evidence that a provider pushes: repeated, late, early or out of order."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
 import kubeffect
+from kubeffect.api.effect import Check, Effect
+from kubeffect.api.observation import Observation
+from kubeffect.core.verification import evidence
 from kubeffect.store.kubernetes.errors import ApiError
 from tests.finishing.shop import decline, lose_reply
 from tests.support.waiting import eventually
@@ -113,6 +117,8 @@ def test_but_not_if_it_has_the_idempotency_key_or_that_call_was_never_in_doubt(s
 
     shop.key += "-2"
     shop.fail(amount=4)
+    shop.push("absent", **REFUSED)
+    shop.resolve("FAILED", permanent=True)
     shop.doubt()
     assert shop.push("present") == COMMITTED
 
@@ -180,6 +186,7 @@ def test_a_refusal_frees_no_key_whose_worker_may_yet_send(served_shop):
 def test_an_absence_under_a_live_lease_is_never_final(shop):
     with pytest.raises(TimeoutError):
         shop.call(before=lambda: shop.push("absent", **REFUSED), after=lose_reply)
+    assert shop.push("absent", **REFUSED) == IN_DOUBT  # The worker has sent since it first came.
     assert (shop.refusal(), shop.sent) == ("OutcomeUnknown", 1)
 
 
@@ -250,6 +257,19 @@ def test_no_flood_of_evidence_fills_the_history(memory_shop):
         observed = ("present", "absent", "conflicting")[number % 3]
         shop.push(observed, source=f"evt_{number}", result=number)
     assert len(shop.resource["status"]["history"]) < 12
+
+
+def test_a_slow_check_does_not_take_the_retrys_record_for_a_refused_attempts(memory_shop):
+    shop, now = memory_shop, datetime.now(UTC)
+    shop.doubt(acted=False)
+    about = {"attempt": 1, "attempt_id": shop.attempts[0].id, "started_at": now}
+    check = Check(job="job", verifier="refunds", strength="IndependentSystem", **about)
+    shop.push("absent", **REFUSED)
+    shop.call()
+
+    seen = Observation(attempt_id=check.attempt_id, observed="present")
+    effect = Effect.model_validate(shop.resource)
+    assert evidence.verdict_of(effect, check, seen, now) == ("indeterminate", "Unknown")
 
 
 def test_a_refusal_does_not_overtake_a_person(unserved_shop):

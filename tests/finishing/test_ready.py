@@ -4,7 +4,7 @@ import pytest
 
 import kubeffect
 from kubeffect.store.kubernetes.errors import ApiError
-from tests.finishing.shop import lose_reply
+from tests.finishing.shop import decline, lose_reply
 from tests.operator.scrape import samples
 from tests.support.waiting import eventually
 
@@ -56,6 +56,19 @@ def test_a_failure_brings_back_nothing_that_was_acknowledged(shop):
     shop.ledger.acknowledge(record)
     shop.fail()
     assert shop.ready is None
+
+
+def test_a_record_that_showed_no_readiness_clears_none(memory_shop):
+    def acknowledge_and_fail():
+        shop.ledger.acknowledge(shop.ledger.get(shop.key))
+        decline()
+
+    shop = memory_shop
+    shop.doubt(acted=False)
+    shop.resolve("FAILED")
+    with pytest.raises(kubeffect.NotExecuted):
+        shop.call(before=acknowledge_and_fail)
+    assert shop.ready is not None
 
 
 def test_a_permanent_refusal_does_not_bring_it_back(shop):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.finishing.shop import Shop
+import kubeffect
+from tests.finishing.shop import Shop, decline
 from tests.support.waiting import eventually
 
 GIVEN_UP = ("AMBIGUOUS", None)
@@ -53,6 +54,19 @@ def test_a_lapsed_lease_is_given_up_until_its_worker_returns(served_shop, site):
     shop.call(after=stall)
 
     assert (seen, shop.sent) == ([GIVEN_UP, "GivenUp"], 1)
+
+
+def test_a_worker_that_returns_and_had_sent_nothing_makes_it_ready_again(memory_shop):
+    def stall():
+        shop.ledger.lapse_lease(shop.key)
+        shop.ledger.acknowledge(shop.ready)
+        decline()
+
+    shop = memory_shop
+    shop.action = "mail"
+    with pytest.raises(kubeffect.NotExecuted):
+        shop.call(before=stall)
+    assert shop.ready.state == "FAILED"
 
 
 def test_a_caller_learns_of_a_silent_lapse_with_no_operator(unserved_shop):

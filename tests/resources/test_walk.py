@@ -224,7 +224,7 @@ class Walk:
         return self.random.choice((*EXECUTORS, "operator")), kept.settle(self.effect, self.now)
 
     def acknowledge(self):
-        return self.random.choice(EXECUTORS), ready.acknowledge(self.effect, self.effect)
+        return self.random.choice(EXECUTORS), ready.acknowledge(self.effect, self.effect, self.now)
 
     def propose(self):
         effect, choice = self.effect, self.random.choice

@@ -152,7 +152,7 @@ def test_a_query_finds_an_idempotency_key_a_retry_and_ready_work(site):
     assert site.keys(idempotency_key=first.spec.attempt.idempotency_key) == {"first"}
     assert site.keys(was_retried=True) == {"retried"}
     assert site.keys(is_unacknowledged=True) == {"done"}
-    site.store.replace(acknowledge(ready, ready))
+    site.store.replace(acknowledge(ready, ready, site.store.now()))
     assert site.keys(is_unacknowledged=True) == set()
 
 

@@ -266,7 +266,8 @@ def test_its_attempts_keep_ready_work_and_their_keys_are_found(old, shop, provid
     old(key, how="refuse")
     assert ready()
 
-    old(key, amount=6)
+    shop.resolve(key, "FAILED", attempt=2, newIdempotencyKey=True)
+    old(key)
     assert (ready(), provider.count(key)) == (False, 1)
     assert ledger.record_evidence(**said, observed="present").attention == "Conflict"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from kubeffect.api.base import Resource
-from kubeffect.api.effect import Answer, Effect, Entry, Source, State, Verdict
+from kubeffect.api.effect import Answer, Attention, Effect, Entry, Source, State, Verdict
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import (
     CONFLICT,
@@ -27,6 +27,7 @@ _COMPONENT = "kubeffect-operator"
 # Less than an Event's life, within which the API server refuses a second one of the same name.
 _NEWS_FOR = timedelta(minutes=30)
 _REMEMBERED = 20_000
+_OF_A_DOUBT = (Attention.OUTCOME_UNKNOWN, LEASE_EXPIRED, SCHEDULE_ENDED)
 
 
 def _events(effect: Effect) -> Iterator[Event]:
@@ -99,7 +100,9 @@ class EventRecorder:
 
     def due(self, effect: Effect) -> list[Event]:
         now = self._store.now()
-        recent = (event for event in _events(effect) if now - event.at < _NEWS_FOR)
+        unwanted = _OF_A_DOUBT if effect.spec.attempt.silent else ()
+        wanted = (event for event in _events(effect) if event.reason not in unwanted)
+        recent = (event for event in wanted if now - event.at < _NEWS_FOR)
         return [e for e in recent if events.name_of(effect.metadata, e) not in self._emitted]
 
     def record(self, effect: Effect) -> None:

@@ -229,6 +229,8 @@ class Evidence(Model):
     """The read began no earlier than this."""
     finality_ref: str | None = Field(None, max_length=MAX_FINALITY_REF_LENGTH)
     """The provider's own word that the call will never take effect."""
+    under_lease: bool | None = None
+    """That word was pushed while the worker could still send, so it never becomes final."""
     worker_gone_at: Timestamp | None = None
     """On a final absence, if the attempt never reported: `status.workerGone.at`."""
     worker_gone_by: User | None = None

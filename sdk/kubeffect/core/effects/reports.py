@@ -12,6 +12,7 @@ from kubeffect.core.effects.leases import heard_from_worker, is_running
 from kubeffect.core.effects.transitions import (
     NOT_ACTED,
     advance,
+    as_ready,
     contradict,
     give_up,
     in_conflict,
@@ -94,6 +95,8 @@ def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
         effect = give_up(effect, entry.at)
     elif state is State.COMMITTED or report.permanent:
         effect = effect.with_status(ready=None)  # Its caller has the last word on it.
+    elif effect.status.ready and effect.status.ready.attempt_id == effect.spec.attempt.id:
+        effect = as_ready(effect, entry.at)  # It had been given up, so this is news.
     return effect.with_status(lease_expires_at=None, result=report.result)
 
 

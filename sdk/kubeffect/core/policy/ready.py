@@ -34,7 +34,11 @@ class Readiness(NamedTuple):
 def readiness(effect: Effect, terms: Approvals, now: datetime) -> Readiness | None:
     """`terms` are those of the policy that governs it now."""
     ready = _of_request(effect) if is_approved(effect, terms, now) else effect.status.ready
-    if ready is None or ready.acknowledged or (reason := _reason(effect, terms, now)) is None:
+    if ready is None or ready.acknowledged:
+        return None
+    if effect.status.state is State.EXECUTING:
+        now = max(now, ready.at)  # Whoever saw its lease lapse may have a clock ahead of ours.
+    if (reason := _reason(effect, terms, now)) is None:
         return None
     # A later attempt hides it, unless that has failed and left the work where it was.
     is_hidden = ready.attempt_id != effect.spec.attempt.id and reason is not ReadyReason.FAILED
@@ -47,10 +51,11 @@ def is_approved(effect: Effect, terms: Approvals, now: datetime) -> bool:
     return is_open and approvals.enough(effect, terms, "", now) is not None
 
 
-def acknowledge(read: Effect, effect: Effect) -> Effect | None:
+def acknowledge(read: Effect, effect: Effect, now: datetime) -> Effect | None:
     """Clears the readiness that `read` shows, and no later one."""
     seen, current = _latest(read), _latest(effect)
-    if seen is None or current != seen or seen.acknowledged:
+    was_shown = approvals.is_pending(read) or readiness(read, Approvals(), now)
+    if seen is None or current != seen or seen.acknowledged or not was_shown:
         return None
     return effect.with_status(ready=seen.replace(acknowledged=True))
 

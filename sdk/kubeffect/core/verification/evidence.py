@@ -271,7 +271,7 @@ def _finding(effect: Effect, check: AnyCheck, observation: Observation, now: dat
         )
         if observation.needs_finality_ref and is_disbelieved:
             reason = Reason.UNKNOWN
-    elif observation.observed is Observed.PRESENT and _is_the_next_attempts(effect, check):
+    elif observation.observed is Observed.PRESENT and _is_a_later_attempts(effect, check):
         reason = Reason.UNKNOWN
     else:
         reason = Reason(observation.observed.capitalize())
@@ -282,10 +282,15 @@ def _finding(effect: Effect, check: AnyCheck, observation: Observation, now: dat
     return _Finding(check, observation, reason, missing)
 
 
-def _is_the_next_attempts(effect: Effect, check: AnyCheck) -> bool:
-    """A slow read found one record, which only the attempt that has committed can have made."""
-    is_overtaken = effect.spec.attempt.number == check.attempt + 1
-    has_committed = is_overtaken and effect.status.state is State.COMMITTED
+def _is_a_later_attempts(effect: Effect, check: AnyCheck) -> bool:
+    """A slow read found one record, and the attempt that it asked about is known to have none."""
+    latest, state = effect.spec.attempt.number, effect.status.state
+    if isinstance(check, PushedCheck) or latest == check.attempt or state in NOT_ACTED:
+        return False
+    entries = history.entries_of(effect, check.attempt)
+    if any(e.reason == Reason.FINALLY_ABSENT and _kind(e) == "pushed" for e in entries):
+        return True
+    has_committed = latest == check.attempt + 1 and state is State.COMMITTED
     return has_committed and reports.was_never_started(effect, check.attempt)
 
 
@@ -293,7 +298,8 @@ def _contradicts(effect: Effect, check: AnyCheck, reason: Reason, now: datetime)
     state, attempt = known_state(effect, now), check.attempt
     if reason is Reason.PRESENT:
         # A request keeps its number when it starts, so an earlier read may have seen another's act.
-        started_since = any(e.approved and e.at > check.started_at for e in effect.status.history)
+        starts = () if isinstance(check, PushedCheck) else effect.status.history
+        started_since = any(e.approved and e.at > check.started_at for e in starts)
         return state in NOT_ACTED or attempt != effect.spec.attempt.number or started_since
     if reason is Reason.FINALLY_ABSENT:
         return state is State.COMMITTED or (state is State.AMBIGUOUS and _was_seen(effect, attempt))
@@ -338,6 +344,8 @@ def _entry(effect: Effect, finding: _Finding, user: str, now: datetime) -> Entry
             found = found.replace(transaction_aborted=True)
         elif gone := history.worker_gone(effect):
             found = found.replace(worker_gone_at=gone.at, worker_gone_by=gone.by)
+    elif found.source and finding.missing and found.finality_ref and has_live_lease(effect, now):
+        found = found.replace(under_lease=True)
     entry = history.new_entry(effect, Source.VERIFIER, finding.reason, user, now)
     if finding.reason is Reason.PRESENT and attempt != effect.spec.attempt.number:
         entry = history.with_arguments(entry, history.arguments_of(effect, attempt))
@@ -363,7 +371,7 @@ def _is_news(effect: Effect, entry: Entry) -> bool:
         found = history.evidence_of(effect, entry.attempt)
         definite = [e.verdict for e in found if e.verdict is not Verdict.INDETERMINATE]
         return is_first or definite[-1] is not verdict
-    if entry.reason == Reason.TOO_WEAK:
+    if entry.reason == Reason.TOO_WEAK or (entry.evidence and entry.evidence.under_lease):
         return is_first
     if _kind(entry) != "verifier" and not is_first:
         return False  # A hook is asked at every retry, and a webhook comes again.
@@ -373,7 +381,8 @@ def _is_news(effect: Effect, entry: Entry) -> bool:
 
 def _gist(entry: Entry) -> object:
     found = entry.evidence
-    return entry.attempt, entry.reason, found and (found.observed, found.strength)
+    said = found and (found.observed, found.strength, found.under_lease and found.finality_ref)
+    return entry.attempt, entry.reason, said
 
 
 def _kind(entry: Entry) -> str:

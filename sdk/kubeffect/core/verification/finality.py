@@ -55,6 +55,7 @@ class MissingProof(StrEnum):
     OTHER_ATTEMPTS_REFUSAL = "The provider's refusal does not name this attempt in finalityFor."
     SEVERAL_WRITES = "The attempt made several writes, and this answer may speak for only one."
     RAN_UNCLAIMED = "Under mode: Observe another call ran beside it, so only a person can say."
+    CAME_UNDER_LEASE = "This refusal first came while its worker could still send again."
     NO_REFUSAL = "A pushed absence is final only with the provider's refusal, in finalityRef."
     NO_WINDOW = "It has no absenceIsFinalAfter, and the provider gave no refusal."
     WINDOW_OPEN = "Its absenceIsFinalAfter had not passed."
@@ -100,6 +101,9 @@ def _missing_finality(
     effect: Effect, check: AnyCheck, absence: Observation, quiet_since: datetime
 ) -> MissingProof | None:
     """The worker cannot send, but the provider may yet act on what it has."""
+    early = (e.finality_ref for e in history.evidence_of(effect, check.attempt) if e.under_lease)
+    if isinstance(check, PushedCheck) and absence.finality_ref in early:
+        return MissingProof.CAME_UNDER_LEASE
     has_several_writes = write_keys.has_several(effect.status.facts)
     if _is_refused(effect, absence) and not has_several_writes:
         return None

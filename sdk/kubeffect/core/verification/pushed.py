@@ -132,18 +132,16 @@ def _may_be_of_an_earlier_attempt(effect: Effect, push: Push) -> bool:
 
 
 def _had_another_call_in_doubt(effect: Effect) -> bool:
-    latest = effect.spec.attempt
-    doubted = (
-        entry.attempt
-        for entry in effect.status.history
-        if entry.state is State.AMBIGUOUS or (entry.state is State.FAILED and _is_witness(entry))
-    )
-    calls = (history.arguments_of(effect, attempt) for attempt in set(doubted))
-    return any(not is_same_call(Identity.of(latest), call) for call in calls)
+    listed = {entry.attempt for entry in effect.status.history} - history.never_started(effect)
+    calls = (history.arguments_of(effect, n) for n in listed if not _failed_outright(effect, n))
+    return any(not is_same_call(Identity.of(effect.spec.attempt), call) for call in calls)
 
 
-def _is_witness(entry: Entry) -> bool:
-    return entry.source is Source.RESOLUTION or entry.reason == history.Reason.FINALLY_ABSENT
+def _failed_outright(effect: Effect, attempt: int) -> bool:
+    entries = history.entries_of(effect, attempt)
+    was_doubted = any(entry.state is State.AMBIGUOUS for entry in entries)
+    ending = next((entry for entry in entries if entry.state is State.FAILED), None)
+    return not was_doubted and ending is not None and ending.source is Source.EXECUTOR
 
 
 def _was_weighed(effect: Effect, entry: Entry) -> bool:
