@@ -97,6 +97,17 @@ def test_an_acknowledgement_clears_no_later_readiness(shop, first):
     assert shop.ready.state == "COMMITTED"
 
 
+def test_a_report_that_ends_a_lapse_makes_it_ready_for_whoever_was_refused(served_shop):
+    def stall():
+        eventually(lambda: shop.state[0] == "AMBIGUOUS")
+        seen.append(shop.refusal())
+
+    shop, seen = served_shop, []
+    shop.action = "brief"
+    shop.call(after=stall)
+    assert (seen, shop.ready.state) == (["OutcomeUnknown"], "COMMITTED")
+
+
 def test_a_conflict_hides_it(shop):
     shop.doubt()
     shop.resolve("FAILED")

@@ -15,6 +15,7 @@ from kubeffect.core.effects.transitions import (
     as_ready,
     contradict,
     give_up,
+    has_lapsed,
     in_conflict,
     with_conflict,
 )
@@ -87,17 +88,24 @@ def _on_time(effect: Effect, entry: Entry, report: Report) -> Effect:
     if report.permanent and not history.permanent_refusal(effect, Identity.of(entry)):
         is_routine = False
     listed = entry.attempt <= history.LISTED_ATTEMPTS or not is_routine
+    was_in_doubt = has_lapsed(effect, entry.at)
     effect = advance(effect, entry.replace(state=state), listed=listed)
     if is_belied and not in_conflict(effect):
         why = f"Attempt {entry.attempt} says that it did nothing, and evidence shows its record."
         effect = with_conflict(effect, entry, why)
-    elif state is State.AMBIGUOUS and effect.spec.attempt.silent:
-        effect = give_up(effect, entry.at)
-    elif state is State.COMMITTED or report.permanent:
-        effect = effect.with_status(ready=None)  # Its caller has the last word on it.
-    elif effect.status.ready and effect.status.ready.attempt_id == effect.spec.attempt.id:
-        effect = as_ready(effect, entry.at)  # It had been given up, so this is news.
+    effect = _with_readiness(effect, entry, was_in_doubt)
     return effect.with_status(lease_expires_at=None, result=report.result)
+
+
+def _with_readiness(effect: Effect, entry: Entry, was_in_doubt: bool) -> Effect:
+    state, ready = effect.status.state, effect.status.ready
+    if state is State.AMBIGUOUS:
+        return give_up(effect, entry.at) if effect.spec.attempt.silent else effect
+    # A caller may have been told of the doubt, and the report may come after its own has moved on.
+    if was_in_doubt or (ready and ready.attempt_id == effect.spec.attempt.id):
+        return as_ready(effect, entry.at)
+    is_last_word = state is State.COMMITTED or entry.permanent
+    return effect.with_status(ready=None) if is_last_word else effect
 
 
 def _late(effect: Effect, entry: Entry, attempt: AttemptSpec, report: Report) -> Effect:
