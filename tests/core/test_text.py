@@ -1,6 +1,6 @@
 import pytest
 
-from kubeffect.text import NotText, decode, iter_decode
+from kubeffect.text import NotText, decode, iter_decode, iter_lines
 
 TEXT = "key\nrefund:1\ncafé 😀\n"
 
@@ -30,3 +30,11 @@ def test_a_byte_order_mark_names_the_encoding(read, encoding):
 def test_anything_else_is_refused_by_line(read, data, line):
     with pytest.raises(NotText, match=f"^line {line} is not UTF-8.* Save it as UTF-8"):
         read(data)
+
+
+@pytest.mark.parametrize("size", range(1, 8))
+def test_lines_do_not_depend_on_where_the_pieces_end(size):
+    text = "a\r\n\r\nbc\rd\n\n\ref\r\ng"
+    pieces = (text[start : start + size] for start in range(0, len(text), size))
+
+    assert list(iter_lines(pieces, 4)) == text.splitlines(keepends=True)

@@ -120,6 +120,11 @@ def test_a_value_that_cel_cannot_hold_fails_only_what_uses_it(odd):
         "a.odd",
         "a.odd == 'a'",
         "string(a.odd)",
+        "int(a.odd) == 1",
+        "uint(a.odd) == 1u",
+        "double(a.odd) == 1.0",
+        "bool(a.odd)",
+        "timestamp(a.odd) > timestamp(0)",
         "'%s'.format([a.odd])",
         "has(a.odd.a)",
     ]:

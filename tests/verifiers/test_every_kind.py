@@ -14,7 +14,7 @@ import yaml
 
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect_verifiers import kubernetes_source, s3_source
-from kubeffect_verifiers.documents import MAX_BYTES
+from kubeffect_verifiers.file_source import MAX_STREAMED_BYTES
 from tests.support.cut import Cut
 from tests.support.s3 import READER, SECRET_KEY
 from tests.verifiers import kinds
@@ -284,7 +284,7 @@ def stage_file(volume, run, tmp_path):
             case "truncated":
                 os.truncate(path, path.stat().st_size - 9)
             case "endless":
-                os.truncate(path, 4 * MAX_BYTES)
+                os.truncate(path, MAX_STREAMED_BYTES + 1)
         return run(case, kinds.file_spec("{payment_id}.jsonl", **case.criteria))
 
     return stage

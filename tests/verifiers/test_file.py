@@ -1,10 +1,15 @@
 import json
 import os
+import shutil
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
-from kubeffect_verifiers.tables import read_table
+from kubeffect.api.verifier import VerifierSpec
+from kubeffect.core.verification.judge import unwatched
+from kubeffect_verifiers.documents import MAX_BYTES
+from kubeffect_verifiers.file_source import observe_all
 from tests.verifiers.harness import BINDING, refund, run_here
 from tests.verifiers.kinds import file_spec
 
@@ -42,12 +47,15 @@ def test_the_delimiter_and_the_place_of_the_records_can_be_chosen(volume):
     ("form", "content", "why"),
     [
         ("JSON", b"", "not valid JSON"),
-        ("CSV", b"", "first row"),
-        ("CSV", b"id;key\n", "set delimiter"),
-        ("CSV", b"key,key\n", "first row"),
-        ("CSV", b"id,key\n1,a\n2", "line 3 does not have 2 columns"),
+        ("JSONLines", b'{"key": "\xe9"}', "line 1 is not UTF-8 text. Set encoding"),
+        ("CSV", b"", "first 50 lines is a header"),
+        ("CSV", b"PK\x03\x04", "is a workbook"),
+        ("CSV", b"id,key,amount,status\n\0\0", "line 2 is not UTF-8"),
+        ("CSV", b"id;key\n", "has no column amount"),
+        ("CSV", b"key,key\n", "has the column key twice"),
+        ("CSV", b"id,key,amount,status\n1,a,1,done\n2", "line 3 ends before column 2"),
         ("CSV", b'id,key\n1,"idem', "line 2 is not valid CSV"),
-        ("CSV", b"id,key\n1,\xe9\n", "not UTF-8"),
+        ("CSV", b"id,key\n1,\xe9\n", "line 2, column key is not UTF-8"),
     ],
 )
 def test_a_file_that_is_not_whole_is_unknown(volume, form, content, why):
@@ -59,20 +67,120 @@ def test_a_file_that_is_not_whole_is_unknown(volume, form, content, why):
     assert why in outcome
 
 
-def test_a_long_header_allows_fewer_rows(volume):
-    (volume / "refunds").write_text(f"key,{'k' * 131_069}\n" + "a,\n" * 20_000)
+def test_a_long_header_allows_fewer_rows_in_body(volume):
+    (volume / "refunds").write_text(f"key,{'k' * 131_069}\n" + "a,\n" * 2_000)
 
-    assert seen(file_spec(form="CSV")).startswith("unknown: with this header, the file may have")
+    assert "too many rows" in seen(file_spec(form="CSV", records="body.filter(r, true)"))
 
 
-def test_blank_lines_take_no_more_memory_than_their_text():
-    text = "key\n" + "\r\n" * 30_000 + "a\n"
+@pytest.mark.parametrize(
+    ("form", "header", "line"),
+    [
+        ("CSV", "key,amount,memo\n", f"other,1,{'x' * 8000}\n"),
+        ("CSV", "key,amount,memo\n", f"{' ' * 8000},,\r\n\r\n"),
+        ("JSONLines", "", json.dumps(refund(key="other", memo="x" * 8000)) + "\n"),
+    ],
+    ids=["rows", "blank lines", "JSON Lines"],
+)
+def test_a_file_is_not_held_in_memory(volume, form, header, line):
+    size = (volume / "refunds").write_text(header + line * (MAX_BYTES // len(line) + 1))
+    spec = file_spec(form=form, pending=None, result=None)
     tracemalloc.start()
     try:
-        assert read_table(text, ",").rows == [{"key": "a"}]
-        assert tracemalloc.get_traced_memory()[1] < len(text)
+        assert seen(spec).startswith("absent")
+        assert tracemalloc.get_traced_memory()[1] < size / 2
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("form", "fields", "size", "why"),
+    [
+        ("CSV", {}, 2**30 + 1, "larger than 1 GiB"),
+        ("JSON", {}, MAX_BYTES + 1, "larger than 8 MiB"),
+        ("CSV", {"match": "size(body) == 1"}, MAX_BYTES + 1, "if no expression reads body"),
+    ],
+)
+def test_a_file_past_its_limit_is_refused_unread(volume, form, fields, size, why):
+    (volume / "refunds").touch()
+    os.truncate(volume / "refunds", size)
+
+    assert why in seen(file_spec(form=form, **fields))
+
+
+def test_a_line_without_end_is_refused(volume):
+    (volume / "refunds").write_text("key\n" + "," * (2**20 + 1))
+
+    assert seen(file_spec(form="CSV")) == "unknown: line 2 has more than 1,048,576 characters"
+
+
+def observed(spec, *keys, watch=unwatched):
+    source = VerifierSpec.model_validate(spec).file
+    bindings = [BINDING.replace(idempotency_key=key, key=key.split("/")[0]) for key in keys]
+    return [answer.observed for answer in observe_all(source, bindings, watch)]
+
+
+@pytest.fixture
+def opened(volume, monkeypatch):
+    names, real = [], Path.open
+
+    def spy(path, mode="r", *args, **options):
+        if path.parent == volume and mode == "rb":
+            names.append(path.name)
+        return real(path, mode, *args, **options)
+
+    monkeypatch.setattr(Path, "open", spy)
+    return names
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"records": "body.filter(r, r.status == 'done')"},
+        {"records": "body.filter(r, r.key == idempotencyKey)", "select": None},
+        {"select": "record.key.matches('^' + idempotencyKey + '$')"},
+    ],
+)
+def test_each_file_is_read_once_for_all_the_checks_that_name_it(volume, opened, fields):
+    (volume / "a").write_text("id,key,amount,status\n1,a/1,5000,done\n2,a/2,1,done\n")
+    (volume / "b").write_text("id,key,amount,status\n1,b/1,5000,done\n2,B/2,5000,done\n")
+    keys = ("a/1", "b/1", "../1", "a/2", "b/2", "c/1", "a/3")
+
+    answers = observed(file_spec("{key}", "CSV", **fields), *keys)
+
+    assert " ".join(answers) == "present present unknown conflicting unknown unknown absent"
+    assert opened == ["a", "b"]
+
+
+def append(path):
+    with path.open("a") as file:
+        file.write("\n")
+
+
+def rewrite_and_keep_the_time(path):
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        path.write_text(path.read_text().replace("other", "again"))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace(path):
+    Path(shutil.copy2(path, path.with_name("new"))).rename(path)
+
+
+@pytest.mark.parametrize("change", [append, rewrite_and_keep_the_time, replace])
+def test_a_file_that_changes_while_it_is_read_is_unknown(volume, change):
+    records = [refund(), *[refund(key="other")] * 1500]
+    (path := volume / "refunds").write_text("".join(f"{json.dumps(each)}\n" for each in records))
+    changes = [change]
+
+    def watch(*_):
+        while changes:
+            changes.pop()(path)
+
+    assert observed(file_spec(), "idem-1", "idem-2", watch=watch) == ["unknown", "unknown"]
+    assert observed(file_spec(), "idem-1", "idem-2") == ["present", "absent"]
 
 
 def test_only_a_file_missing_from_its_directory_can_be_absent(volume):
@@ -98,11 +206,11 @@ IF_ANY = "has(record.payment) && record.payment == args.payment_id"
 @pytest.mark.parametrize(
     ("form", "content", "why"),
     [
-        ("CSV", "Report is not ready yet\n", "not a header with the column amount"),
-        ("CSV", "<html><body>Session expired</body></html>", "not a header"),
-        ("CSV", "txn_1,5000\n", "not a header"),
-        ("CSV", "txn_0,1\ntxn_1,5000\n", "not a header"),
-        ("CSV", "Payment,amount\ntxn_1,5000\n", "not a header with the column payment"),
+        ("CSV", "Report is not ready yet\n", "is a header with the column amount"),
+        ("CSV", "<html><body>Session expired</body></html>", "is a header"),
+        ("CSV", "txn_1,5000\n", "is a header"),
+        ("CSV", "txn_0,1\ntxn_1,5000\n", "is a header"),
+        ("CSV", "Paid,amount\ntxn_1,5000\n", "has no column payment"),
         ("CSV", 'payment,amount,memo\ntxn_0,1,"\ntxn_1,5000,"\n', "quote on line 2 runs on"),
         ("CSV", 'memo,payment,amount\n"a,x,1\nb,txn_1,5000\n27",y,1\n', "quote on line 2"),
         ("CSV", 'payment,memo,amount\ntxn_1,",1\ntxn_2,",5000\n', "quote on line 2 runs on"),
@@ -113,8 +221,7 @@ IF_ANY = "has(record.payment) && record.payment == args.payment_id"
         ("CSV", 'payment,amount\n="txn_1",5000\n', "resembles"),
         ("CSV", "payment,amount\n\x1b[32mtxn_1\x1b[0m,5000\n", "resembles"),
         ("CSV", "payment,amount\n,1\n,5000\n", "payment is blank in every record"),
-        ("CSV", "Statement\n\npayment,amount\ntxn_1,5000\n", "as the header on line 1 does"),
-        ("CSV", 'payment,amount\ntxn_1,"5,000"\n', "match cannot convert"),
+        ("CSV", 'payment,amount\ntxn_1,"5,000"\n', "line 2, column amount is a number that can"),
         ("JSON", '[{"payment": null, "amount": 5000}]', "payment is blank in every record"),
         ("JSON", '[\n{"payment": "txn_1"},\n]', "not valid JSON at line 3"),
         ("JSONLines", "", "empty"),

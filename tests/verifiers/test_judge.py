@@ -1,4 +1,5 @@
 import json
+import weakref
 
 import pytest
 from hypothesis import given, settings
@@ -53,6 +54,30 @@ def test_a_partial_read_is_unknown_whatever_came_before(listing):
 
     assert observation.observed == "unknown"
     assert len(observation.evidence) <= MAX_EVIDENCE_LENGTH
+
+
+class Body(dict):
+    """A plain one cannot be referred to weakly."""
+
+
+@pytest.mark.parametrize("first", [refund(), refund(key="other")])
+def test_no_page_is_kept_while_the_next_is_fetched(first):
+    bodies = []
+
+    def page(record):
+        assert not any(body() is not None for body in bodies)
+        bodies.append(weakref.ref(body := Body(data=[record])))
+        return Page([record], body)
+
+    pages = map(page, [first, refund(key="other"), refund(key="other")])
+
+    assert judged(pages, finalityRef="null").observed in ("present", "absent")
+
+
+def test_result_may_read_the_body_of_its_own_page():
+    pages = [Page([], body=1), Page([refund()], body=2), Page([], body=3)]
+
+    assert judged(pages, result="body").result == 2
 
 
 def test_reading_nothing_is_not_absence():

@@ -1,21 +1,25 @@
 """The `file` kind: records in a JSON, JSON Lines or CSV file on a volume."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
-
-from pydantic import JsonValue
 
 from kubeffect.api.observation import Binding, Observation
 from kubeffect.api.verifier import VOLUME_VARIABLE, FileSource
-from kubeffect.core.verification.expressions import expression, expressions_of, optional_expression
 from kubeffect.core.verification.judge import Page, ReadError, Watch, judge, unwatched
+from kubeffect.core.verification.shared_read import failed, judge_together
 from kubeffect.core.verification.source_validation import has_dot_segment
 from kubeffect.core.verification.templates import fill
-from kubeffect.text import lines
-from kubeffect_verifiers.documents import MAX_BYTES, gather, parse_json, read_text
-from kubeffect_verifiers.tables import read_table
+from kubeffect.text import other_format
+from kubeffect_verifiers.columns import Columns
+from kubeffect_verifiers.documents import MAX_BYTES
+from kubeffect_verifiers.file_pages import WholeFile, streamed
+
+MAX_STREAMED_BYTES = 1 << 30
+_CHUNK_BYTES = 64 << 10
+_CHANGED = "the file changed while it was read"
 
 
 def observe_all(
@@ -29,28 +33,64 @@ def observe_each(
     source: FileSource, bindings: Sequence[Binding], watch: Watch = unwatched
 ) -> Iterator[tuple[int, Observation]]:
     """Each answer as soon as it is known, with its binding's place. A deadline keeps those."""
+    by_path: dict[Path, dict[int, Binding]] = defaultdict(dict)
     for place, binding in enumerate(bindings):
-        yield place, judge(source, binding, pages(source, binding), watch)
+        try:
+            by_path[_locate(fill(source.path, binding))][place] = binding
+        except Exception as error:
+            yield place, failed(binding, error)
+    for path, waiting in by_path.items():
+        try:
+            for place, answer in _observe_file(source, path, dict(waiting), watch):
+                del waiting[place]
+                yield place, answer
+        except Exception as error:
+            for place, binding in waiting.items():
+                yield place, failed(binding, error)
 
 
 def pages(source: FileSource, binding: Binding) -> Iterator[Page]:
-    program = expression("records", source.records)
-    try:
-        data = _content(_locate(fill(source.path, binding)), source.missing_is_absent)
-    except OSError as error:
-        raise ReadError(f"the file cannot be read: {error.strerror}") from None
-    if data is None:
-        yield Page([])
+    """For one check alone."""
+    yield from _reader(source, Columns(source), _locate(fill(source.path, binding)))(binding)
+
+
+def _observe_file(
+    source: FileSource, path: Path, bindings: dict[int, Binding], watch: Watch
+) -> Iterator[tuple[int, Observation]]:
+    columns = Columns(source)
+    read = _reader(source, columns, path)
+    if columns.differ_by_attempt:
+        for place, binding in bindings.items():
+            try:
+                answer = judge(source, binding, read(binding), watch)
+            except Exception as error:
+                answer = failed(binding, error)
+            yield place, answer
         return
-    text = read_text(data)
-    table = read_table(text, source.delimiter) if source.format == "CSV" else None
-    body = table.rows if table else _parse(text, source)
-    # CEL copies what it is given several times over, which a large file has no memory for.
-    is_all = source.records == "body" and isinstance(body, list)
-    records: Any = body if is_all else program.items({**binding.variables(), "body": body})
-    doubt = table.doubt(_columns_used(source)) if table else _other_content(text, records, source)
-    doubt = doubt or _blank_column(records, source)
-    yield Page(records, body, partial=doubt, text=text)
+    shared = partial(read, next(iter(bindings.values())))
+    yield from judge_together(
+        source, bindings, cache(shared) if _is_held(source, columns) else shared, watch
+    )
+
+
+def _is_held(source: FileSource, columns: Columns) -> bool:
+    return source.format == "JSON" or columns.reads_body
+
+
+def _reader(
+    source: FileSource, columns: Columns, path: Path
+) -> Callable[[Binding], Iterable[Page]]:
+    try:
+        if source.missing_is_absent and path.name not in (e.name for e in path.parent.iterdir()):
+            return lambda _: [Page([])]
+    except OSError as error:
+        raise _unreadable(error) from None
+    if not _is_held(source, columns):
+        limit = MAX_STREAMED_BYTES, f"{MAX_STREAMED_BYTES >> 30} GiB. Split it"
+        return lambda _: streamed(_chunks(path, *limit), source, columns)
+    advice = "Only CSV and JSON Lines may be larger, if no expression reads body"
+    file = WholeFile(_chunks(path, MAX_BYTES, f"{MAX_BYTES >> 20} MiB. {advice}"), source, columns)
+    return lambda binding: [file.page(binding)]
 
 
 def _locate(relative: str) -> Path:
@@ -62,61 +102,31 @@ def _locate(relative: str) -> Path:
     return volume / relative
 
 
-def _content(path: Path, missing_is_absent: bool) -> bytes | None:
-    if missing_is_absent and path.name not in (entry.name for entry in path.parent.iterdir()):
-        return None
-    before = path.stat()
-    if not path.is_file():
-        raise ReadError("the path is not that of a regular file")
-    with path.open("rb") as file:
-        data = gather([file.read(MAX_BYTES + 1)])
-    if (len(data), path.stat().st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-        raise ReadError("the file changed while it was read")
-    return data
-
-
-def _parse(text: str, source: FileSource) -> JsonValue:
-    if source.format == "JSONLines":
-        return [_line(number, line) for number, line in enumerate(lines(text), 1) if line.strip()]
-    return parse_json(text)
-
-
-def _line(number: int, line: str) -> JsonValue:
+def _chunks(path: Path, most: int, limit: str) -> Iterator[bytes]:
+    """It ends without an error only if they were all of one version of the file."""
     try:
-        return parse_json(line)
-    except ReadError as error:
-        raise ReadError(f"line {number}: {error}") from None
+        before = path.stat()
+        if not path.is_file():
+            raise ReadError("the path is not that of a regular file")
+        if before.st_size > most:
+            raise ReadError(f"the file is larger than {limit}")
+        size = 0
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                if not size and (what := other_format(chunk)):
+                    raise ReadError(f"the file {what}")
+                if (size := size + len(chunk)) > before.st_size:
+                    raise ReadError(_CHANGED)
+                yield chunk
+        if size != before.st_size or _version(path.stat()) != _version(before):
+            raise ReadError(_CHANGED)
+    except OSError as error:
+        raise _unreadable(error) from None
 
 
-def _other_content(text: str, records: list[JsonValue], source: FileSource) -> str | None:
-    """A failed download can be valid JSON Lines: no lines at all, or one that is a notice."""
-    if not text.strip():
-        return "the file is empty, as it would be after a failed download"
-    selecting, matching = (_members(source, field) for field in ("select", "match"))
-    shapes = (set(record) for record in records if isinstance(record, dict))
-    if records and selecting and not any(s & selecting or set() < matching <= s for s in shapes):
-        return f"no record in the file has {' or '.join(sorted(selecting))}, which select reads"
-    return None
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _blank_column(records: list[JsonValue], source: FileSource) -> str | None:
-    """An export that has lost its references would show every call as absent."""
-    names = sorted(_members(source, "select"))
-    rows = (record for record in records if isinstance(record, dict))
-    values = [row[name] for row in rows for name in names if name in row]
-    if values and all(value in ("", None) for value in values):
-        return f"{' or '.join(names)} is blank in every record, and select reads it"
-    return None
-
-
-def _columns_used(source: FileSource) -> set[str]:
-    programs = [expression(field, text) for field, text in expressions_of(source).items()]
-    used = {name for program in programs for name in program.syntax.members_named_of_items("body")}
-    if "{" in source.records:  # It makes records of its own, which are not rows.
-        return used
-    return used.union(*(program.syntax.members_named("record") for program in programs))
-
-
-def _members(source: FileSource, field: str) -> set[str]:
-    program = optional_expression(field, getattr(source, field))
-    return program.syntax.members_named("record") if program else set()
+def _unreadable(error: OSError) -> ReadError:
+    return ReadError(f"the file cannot be read: {error.strerror}")

@@ -1,77 +1,243 @@
-"""A CSV file's rows, and the signs that they are not all of its rows."""
+"""A CSV file's rows, one at a time, and the signs that they are not all of its rows.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+Much is tolerated in finding a row. Nothing is in calling one absent: each line must be a whole row,
+or be known to be something else, and where its columns may have slipped it is read that way too.
+"""
+
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from pydantic import JsonValue
 
-from kubeffect.core.cel.loose import fold
-from kubeffect.core.verification.judge import ReadError
-from kubeffect.text import NotCsv, csv_records, lines
+from kubeffect.api.verifier import FileSource
+from kubeffect.core.cel.values import UNUSABLE_TEXT
+from kubeffect.core.verification.judge import ReadError, Row
+from kubeffect.text import MAX_ROW_LENGTH, TITLE_LINES, CsvRecord, csv_records, possible_headers
+from kubeffect_verifiers.columns import Columns
+from kubeffect_verifiers.number_formats import meanings
+from kubeffect_verifiers.table_header import Header, find_header, undecoded
 
-MAX_ROWS = 1_000_000
-# Each record repeats the column names, and an expression copies them with it.
-MAX_NAME_CHARACTERS = 128 * 2**20
-
-
-@dataclass
-class CsvTable:
-    columns: list[str] = field(default_factory=list)
-    rows: list[JsonValue] = field(default_factory=list)
-    warning: str | None = None
-    """The first line that may hide a row from `select`."""
-
-    def doubt(self, columns_used: set[str]) -> str | None:
-        """Why a row that is not in `rows` may have been written all the same."""
-        if missing := sorted(columns_used - set(self.columns)):
-            return f"the file's first row is not a header with the column {missing[0]}"
-        if not (columns_used or self.rows):
-            return "the file has one line, and no expression names a column to show it is a header"
-        return self.warning
+# So many rows show how the file writes one.
+_SAMPLE = 20
+# Each rereading costs as much as a row.
+_FURTHEST_SLIP = 8
+_TOTAL = re.compile(
+    r"((grand|sub)[- ]?)?(totals?|sum)( amount| debits?| credits?)?|totaal|totale|(gesamt)?summe"
+    r"|gesamt|((opening|closing|ending|final) )?balance|(anfangs|end|schluss)?saldo|solde"
+    r"|end of (file|report|statement)",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"[^\W\d_]{4}")
 
 
-def read_table(text: str, delimiter: str) -> CsvTable:
-    table, titles, header_line, most_rows = CsvTable(), set[str](), 0, 0
-    try:
-        for number, cells, own_lines in csv_records(lines(text), delimiter):
-            row, last = [cell.strip() for cell in cells], number + len(own_lines) - 1
-            if swallows := _swallows_a_row(own_lines, delimiter, len(row)):
-                table.warning = table.warning or (
-                    f"a quote on line {number} runs on to line {last}, over what may be other rows"
-                )
-            if not table.columns:
-                table.columns, titles = _header(row), set(map(fold, row)) - {""}
-                header_line = number
-                most_rows = min(MAX_ROWS, MAX_NAME_CHARACTERS // sum(map(len, row)))
+class Table:
+    def __init__(self, lines: Iterator[str], source: FileSource, columns: Columns) -> None:
+        self.doubt: str | None = None
+        """Why a row that was not given may have been written all the same."""
+        self.rereadings: list[JsonValue] = []
+        """As `Page.rereadings`. Whoever takes the rows takes these away."""
+        self._source, self._columns = source, columns
+        head = _head(lines)
+        start, self._delimiter = find_header(head, source, columns.named)
+        records = csv_records(chain(head[start - 1 :], lines), self._delimiter, start)
+        first = next(records)
+        self._header = header = Header(start, _cells(first.cells), source, columns)
+        self._selecting = sorted(header.used[n] for n in columns.selecting & set(header.used))
+        self._matching = [header.used[name] for name in columns.matching & set(header.used)]
+        self._can_reread = bool(self._selecting) and source.records == "body"
+        self._suspect(next(iter(header.missing.values()), None))
+        for line, _, cells in possible_headers(head[: start - 1], self._delimiter):
+            self._above_header(_cells(cells), line)
+        self._check_text(first, header.cells)
+        if not _is_ended(first):
+            self._suspect("the header does not end with a line break, so the file may be cut short")
+
+        sample = list(islice(records, _SAMPLE))
+        widths = Counter(len(each.cells) for each in sample if len(each.cells) >= header.width)
+        self._usual_width = next((w for w, count in widths.most_common(1) if count > 1), None)
+        self._records = chain(sample, records)
+        self._last_cells: deque[str] = deque(maxlen=_SAMPLE)
+        self._is_in_footer = False
+        # By column that should hold numbers, until one does: the first cell that held other text.
+        self._without_numbers: dict[str, str | None] = dict.fromkeys(
+            sorted(columns.numbers & set(header.used))
+        )
+
+    def __iter__(self) -> Iterator[Row | None]:
+        """None for a line that is no row."""
+        for record in self._records:
+            yield self._read(record)
+        self._suspect(next(filter(None, self._without_numbers.values()), None))
+        if not (self._columns.named or self._last_cells):
+            self._suspect(
+                "the file has one line, and no expression names a column to show it is a header"
+            )
+        if self._source.footer and not self._is_in_footer:
+            self._suspect("the file does not end with its footer, so it may be cut short")
+
+    def _suspect(self, why: str | None) -> None:
+        self.doubt = self.doubt or why
+
+    def _above_header(self, cells: list[str], line: int) -> None:
+        if UNUSABLE_TEXT.search("".join(cells)):
+            self._suspect(f"line {line} {undecoded(self._source)}")
+        if len(cells) >= self._header.width and any(cells) and not self._is_total(cells):
+            why = f"line {line}, above the header, may be a row"
+            self._reread(cells, line, range(len(cells) - self._header.width + 1), why)
+
+    def _read(self, record: CsvRecord) -> Row | None:
+        header, line, cells = self._header, record.line, _cells(record.cells)
+        if not self._check_text(record, cells):
+            return None
+        if self._is_note(cells):
+            self._reread(cells, line, [0], None)
+            return None
+        if header.is_repeated_by(cells, line):
+            self._suspect(f"line {line} is a second header")
+            return None
+        if len(cells) < header.width:
+            return self._short_row(cells, line)
+        if any(cells[len(header.cells) :]):
+            raise ReadError(
+                next(iter(header.missing.values()), None)
+                or f"line {line} has text in column {len(cells)}, and the header on line "
+                f"{header.line} ends at column {len(header.cells)}. A cell that holds the "
+                "delimiter needs quotes"
+            )
+        self._is_in_footer = False
+        row = header.row(cells, line)
+        self._check_width(row, cells)
+        self._check_numbers(row, cells)
+        if not _is_ended(record):
+            self._check_end(row, cells, record.lines[-1])
+        self._last_cells.append(cells[-1])
+        return row
+
+    def _check_text(self, record: CsvRecord, cells: list[str]) -> bool:
+        """Whether the cells are all of one row."""
+        line, own_lines, width = record.line, record.lines, self._header.width
+        if not self.doubt and not all(map(str.isascii, own_lines)):
+            for place in (n for n, cell in enumerate(cells) if UNUSABLE_TEXT.search(cell)):
+                self._suspect(f"{self._header.where(line, place)} {undecoded(self._source)}")
+        if len(own_lines) == 1:
+            return True
+        # Two stray quotes make one row of several, and each of its lines is as wide as a row.
+        wide = [n for n, text in enumerate(own_lines) if text.count(self._delimiter) >= width - 1]
+        last = line + len(own_lines) - 1
+        why = f"a quote on line {line} runs on to line {last}, over what may be other rows"
+        if len(wide) > 1:
+            self._suspect(why)
+            # The cells after that one may be another row's, and must confirm nothing.
+            return not any("\n" in cell or "\r" in cell for cell in record.cells[:-1])
+        for n in wide:
+            alone = [cell.strip(' "\r\n') for cell in own_lines[n].split(self._delimiter)]
+            self._reread(alone, line + n, [0], why if n else None)
+        return True
+
+    def _is_note(self, cells: list[str]) -> bool:
+        footer = self._source.footer
+        if footer and next(filter(None, cells)).casefold().startswith(footer.casefold()):
+            self._is_in_footer = True
+            return True
+        return (self._is_in_footer and len(cells) < self._header.width) or self._is_total(cells)
+
+    def _is_total(self, cells: list[str]) -> bool:
+        """A label and figures, which do not fill the columns as a payment to "Total" would."""
+        label = next(filter(None, cells))
+        if not _TOTAL.fullmatch(label.strip(" :*=-0123456789.,")):
+            return False
+        place, header = cells.index(label), self._header
+        has_gap = len(cells) < header.width or not all(cells[: header.width])
+        are_figures = not any(map(_WORD.search, cells[place + 1 :]))
+        return are_figures and (has_gap or place in header.used.values())
+
+    def _short_row(self, cells: list[str], line: int) -> Row | None:
+        header = self._header
+        why = (
+            f"line {line} ends before column {len(cells) + 1}, and the header on line "
+            f"{header.line} has {header.width}. If the file always closes with it, set footer"
+        )
+        self._suspect(why)
+        if not header.used or len(cells) <= max(header.used.values()):
+            return None
+        row = header.row(cells, line)  # Some programs leave out the blank cells at a row's end.
+        row.doubt = why
+        return row
+
+    def _check_width(self, row: Row, cells: list[str]) -> None:
+        """A delimiter in a cell without quotes pushes the others on, into the blank ones."""
+        header, usual = self._header, self._usual_width
+        if len(cells) == header.width and usual in (None, len(cells)):
+            return
+        why = f"line {row.line} ends at column {len(cells)}, so its columns may have slipped"
+        if usual and len(cells) != usual:
+            self._suspect(why)
+            row.doubt = why
+        elif len(cells) > len(header.cells) or any(cells[header.width :]):
+            slips = range(1, len(cells) - header.width + 1)
+            self._reread(cells, row.line, slips, why)
+            if not usual and any(cells[min(self._matching, default=0) + 1 :]):
+                row.doubt = why
+
+    def _check_numbers(self, row: Row, cells: list[str]) -> None:
+        """Other text in a column of numbers has slipped there, or the line is a notice."""
+        for name in self._columns.numbers if row.faults or self._without_numbers else ():
+            if (place := self._header.used.get(name)) is None or not cells[place]:
                 continue
-            if len(row) != len(table.columns):
-                raise ReadError(
-                    f"line {last} does not have {len(table.columns)} columns, as the header on "
-                    f"line {header_line} does. No title or note may stand above the header"
-                )
-            if swallows and any("\n" in cell or "\r" in cell for cell in cells[:-1]):
-                continue  # The cells after that one may be another row's, and must confirm nothing.
-            if 2 * len(titles.intersection(map(fold, row))) > len(titles):
-                if row != table.columns and sorted(row) == sorted(table.columns):
-                    raise ReadError(f"line {number} is a second header, in another order")
-                table.warning = table.warning or f"line {number} is a second header"
-            if len(table.rows) == most_rows:
-                raise ReadError(f"with this header, the file may have {most_rows:,} rows: split it")
-            table.rows.append(dict(zip(table.columns, row, strict=True)))
-    except NotCsv as error:
-        raise ReadError(str(error)) from None
-    _header(table.columns)
-    return table
+            if name not in row.faults or meanings(cells[place], None):
+                self._without_numbers.pop(name, None)
+                continue
+            if name in self._without_numbers:
+                self._without_numbers[name] = self._without_numbers[name] or row.faults[name]
+            self._reread(cells, row.line, [-1, 1], None)
+
+    def _check_end(self, row: Row, cells: list[str], text: str) -> None:
+        """With no line break after it, the file's last cell may be the start of one."""
+        last = len(cells) - 1
+        if text.rstrip().endswith('"') or last >= self._header.width:
+            return
+        why = f"{self._header.where(row.line, last)} has no line break after it, and may be cut"
+        shape, others = _shape(cells[-1]), set(map(_shape, self._last_cells))
+        looks_cut = shape not in others and any(other.startswith(shape) for other in others)
+        if looks_cut or last in self._selecting:
+            self._suspect(why)
+        if last in self._matching:
+            row.doubt = why
+
+    def _reread(self, cells: list[str], line: int, slips: Iterable[int], why: str | None) -> None:
+        """As if the columns had slipped, from one that `select` reads. Failing that, a doubt."""
+        if not self._can_reread:
+            self._suspect(why)
+            return
+        numbers = self._columns.numbers & self._columns.selecting
+        for slip in islice(slips, _FURTHEST_SLIP):
+            for place in self._selecting if slip else self._selecting[:1]:
+                if place + slip >= 0 and any(moved := cells[place + slip :]):
+                    row = self._header.row(cells[:place] + moved, line)
+                    # Text that is no number is not the call's number.
+                    if all(n not in row.faults or not isinstance(row.get(n), str) for n in numbers):
+                        self.rereadings.append(row)
 
 
-def _header(columns: list[str]) -> list[str]:
-    if len(columns) == 1 and set(columns[0]) & set(",;\t|"):
-        raise ReadError("the file's columns are separated by something else: set delimiter")
-    if not columns or len(set(columns)) != len(columns):
-        raise ReadError("the file's first row must be a header that names each column once")
-    return columns
+def _head(lines: Iterator[str]) -> list[str]:
+    head, length = [], 0
+    for line in islice(lines, TITLE_LINES):
+        head.append(line)
+        if (length := length + len(line)) > MAX_ROW_LENGTH:
+            break
+    return head
 
 
-def _swallows_a_row(own_lines: Sequence[str], delimiter: str, width: int) -> bool:
-    """Two stray quotes make one row of several, and each of its lines is as wide as a row."""
-    return sum(line.count(delimiter) >= width - 1 for line in own_lines) > 1
+def _cells(cells: list[str]) -> list[str]:
+    return list(map(str.strip, cells))
+
+
+def _is_ended(record: CsvRecord) -> bool:
+    return record.lines[-1][-1] in "\r\n"
+
+
+def _shape(cell: str) -> str:
+    """`9.9` for 4200.75."""
+    return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", cell))

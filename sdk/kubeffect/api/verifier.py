@@ -33,6 +33,7 @@ Expression = Annotated[str, Field(min_length=1, max_length=4096)]
 Template = Annotated[str, Field(min_length=1, max_length=1024)]
 PageLimit = Annotated[int, Field(ge=1, le=1000)]
 Argument = Annotated[str, Field(max_length=32768)]
+NumberFormat = Literal["1,234.56", "1.234,56", "1 234,56", "1 234.56", "1'234.56"]
 Quantity = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
 
 
@@ -307,9 +308,19 @@ class FileSource(Criteria):
     path: Template
     """The file's path within the volume, which may hold placeholders."""
     format: Literal["JSON", "JSONLines", "CSV"]
-    """How the file is written. The first row of a CSV file names its columns."""
+    """How the file is written. A CSV file needs a header, within its first 50 lines."""
+    encoding: str | None = Field(default=None, max_length=32, pattern=r"^[-_.:A-Za-z0-9]+$")
+    """The file's character encoding, such as windows-1252. Omitted: UTF-8. A byte order mark
+    overrides it."""
     delimiter: Literal[",", ";", "\t", "|"] = ","
-    """What separates the columns of a CSV file."""
+    """What separates the columns of a CSV file. If the header has the columns that the expressions
+    name only under another of these, that one is used."""
+    number_format: NumberFormat | None = None
+    """How a CSV file writes the numbers that int() and double() read. Omitted: a number that two
+    formats would read differently, such as 4.200, is `unknown`."""
+    footer: str | None = Field(default=None, min_length=1, max_length=256)
+    """The text with which a CSV file's closing lines start. Without them, finding nothing is
+    `unknown`."""
     records: Expression = "body"
     """CEL over the file's content, `body`: the list of candidate records."""
     missing_is_absent: bool = False

@@ -1,30 +1,34 @@
 """From a file as a person saved it, CSV or JSON Lines, to the fields of each of its rows."""
 
-import csv
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import IO, NamedTuple
 
 from kubeffect.core.effects.arguments import printable
 from kubeffect.core.messages.display import visible
 from kubeffect.errors import EffectError, SetupError
-from kubeffect.text import MAX_ROW_LENGTH, CsvRecord, NotCsv, NotText, csv_records, decode, lines
+from kubeffect.text import (
+    MAX_ROW_LENGTH,
+    TITLE_LINES,
+    CsvRecord,
+    NotCsv,
+    NotText,
+    csv_records,
+    decode,
+    lines,
+    other_format,
+    plain_title,
+    possible_headers,
+)
 
 MAX_BYTES = 32 * 2**20
 MAX_LINES = 2_000_000
-_DELIMITERS = ",;\t|"
-_TITLE_LINES = 50
 _MAX_DEPTH = 200
 _PROBLEMS_SHOWN = 20
-_NOT_TEXT = {
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): 'it is a workbook, and not text. Save it as "CSV UTF-8".',
-    (b"\x1f\x8b",): "it is compressed. Unpack it with gunzip.",
-}
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _ROUNDED = re.compile(r"-?[0-9]([.,][0-9]+)?E\+[0-9]{2,3}")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(NAME|REF|VALUE|NUM|NULL|DIV/0|ERROR|SPILL)[?!]|#+)")
@@ -53,6 +57,8 @@ class Layout:
     """Whether a line inside a quoted cell was more likely meant as a row."""
     takes_other_fields: bool = False
     """Whether JSON Lines may have them, as CSV may. Not where a misspelled one would do harm."""
+    nested: str | None = None
+    """A column whose members may have columns of their own, such as `arguments.amount`."""
 
 
 class TableRow(NamedTuple):
@@ -87,7 +93,7 @@ class Table:
         self._text = _read_text(source)
         self.is_empty = not self._text or self._text.isspace()
         self._layout = layout
-        self._columns = {_plain(column): column for column in layout.columns}
+        self._columns = {plain_title(column): column for column in layout.columns}
         self.ignored: dict[str, None] = {}
         """The columns or fields that are not in the layout, in order."""
 
@@ -111,20 +117,20 @@ class Table:
             raise InvalidTable("\n  ".join(["some rows need mending.", *problems]))
 
     def _column(self, title: str) -> str | None:
-        return self._columns.get(_plain(title))
+        outer, _, path = title.partition(".")
+        if path.strip() and plain_title(outer) == self._layout.nested:
+            return f"{self._layout.nested}.{path.strip()}"
+        return self._columns.get(plain_title(title))
 
     def _is_header(self, cells: list[str]) -> bool:
         return self._layout.is_header(set(filter(None, map(self._column, filter(None, cells)))))
 
     def _find_header(self, source: Iterator[str]) -> tuple[int, str, list[str]]:
-        for number, line in enumerate(islice(source, _TITLE_LINES), 1):
-            for delimiter in _DELIMITERS:
-                start = line[: csv.field_size_limit()]
-                cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
-                if self._is_header(cells):
-                    return number, delimiter, cells
+        for number, delimiter, cells in possible_headers(source):
+            if self._is_header(cells):
+                return number, delimiter, cells
         raise InvalidTable(
-            f"none of its first {_TITLE_LINES} lines is a header with the columns "
+            f"none of its first {TITLE_LINES} lines is a header with the columns "
             f"{self._layout.header}, or put a JSON object on its first line."
         )
 
@@ -199,9 +205,8 @@ def _read_text(source: IO[bytes]) -> str:
     data = source.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InvalidTable(f"it is larger than {MAX_BYTES // 2**20} MiB. Split it.")
-    for starts, why in _NOT_TEXT.items():
-        if data.startswith(starts):
-            raise InvalidTable(why)
+    if what := other_format(data):
+        raise InvalidTable(f"it {what}.")
     try:
         # A program that kept the mark may have added its own, and joined files have one each.
         text = decode(data).lstrip("\ufeff").replace("\n\ufeff", "\n")
@@ -217,10 +222,6 @@ def _records(source: Iterator[str], delimiter: str, line: int) -> Iterator[CsvRe
         yield from csv_records(source, delimiter, line)
     except NotCsv as error:
         raise InvalidTable(f"{error}. Check its quotes.") from None
-
-
-def _plain(title: str) -> str:
-    return "".join(title.split()).replace("_", "").replace("-", "").casefold()
 
 
 def _named(columns: list[str | None], cells: list[str]) -> Fields:

@@ -27,18 +27,18 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKD", unquote(COLOUR_CODE.sub("", text))).casefold()
 
 
-def _folded(value: Any) -> Any:
+def folded(value: Any) -> Any:
     if isinstance(value, str):
         return fold(value) or value
     if isinstance(value, list):
-        return [_folded(item) for item in value]
+        return [folded(item) for item in value]
     if isinstance(value, dict):
-        return {_folded(name): _folded(item) for name, item in value.items()}
+        return {folded(name): folded(item) for name, item in value.items()}
     return value
 
 
 def _compare(operator: str, left: object, right: object) -> bool:
-    return COMPARISONS[operator](_folded(left), _folded(right))
+    return COMPARISONS[operator](folded(left), folded(right))
 
 
 def _search(method: Callable[[str, str], Any], text: str, part: str, *_offset: int) -> Any:

@@ -1,9 +1,10 @@
 """CEL over JSON-like values, with strict comparisons and errors that quote no data."""
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import JsonValue
 
@@ -18,6 +19,9 @@ from kubeffect.core.cel.values import (
 )
 from kubeffect.core.messages.diagnostic import Code, Diagnostic
 
+if TYPE_CHECKING:
+    from kubeffect.core.cel.syntax import SyntaxTree
+
 # The runtime's messages may quote the data, so each is replaced by fixed words.
 _REASONS = {
     MIXED_TYPES: MIXED_TYPES,
@@ -27,6 +31,7 @@ _REASONS = {
     **dict.fromkeys(("cannot convert", "conversion"), "cannot convert a value to another type"),
     "No matching overloads": "applies an operator or a function to the wrong type",
 }
+NOT_JSON = "gives a value that JSON cannot hold"
 _NOT_A_CONDITION = "must give true or false"
 _MISSING_KEY = re.compile(r'Key not found in map : "(\w+)"$')
 _COMPILE_ERROR = re.compile(r"ERROR: <input>:(-?\d+:-?\d+: .*)")
@@ -68,18 +73,31 @@ class Program:
 
         self.field = field
         self._source = source
+        self.loose = loose
         names = frozenset(variables)
-        self._environment = environment = _environment(names, loose)
+        environment = _environment(names, loose)
         try:
             self._type = _checked_type(environment, source)
-            self.syntax = SyntaxTree(environment.compile(source, disable_check=True).serialize())
-            self.used = names & self.syntax.identifiers()
-            loosened = {*LOOSE_TESTS, *LOOSE_POSITIONS} if loose else ()
-            self._compiled = environment.deserialize(self.syntax.rewritten(COMPARISONS, loosened))
+            parsed = environment.compile(source, disable_check=True)
+            self._load(SyntaxTree(parsed.serialize()), names)
         except (RuntimeError, TypeError, ValueError) as error:
             problem = next(iter(_COMPILE_ERROR.findall(str(error))), "it is not valid CEL")
             problem = problem.replace("in container ''", f"variables: {', '.join(sorted(names))}")
             raise self.error(f"does not compile: {problem}") from None
+
+    def part(self, syntax: "SyntaxTree", *loop_variables: str) -> "Program":
+        """One of its operands, as a program."""
+        part = copy.copy(self)
+        part._load(syntax, self.variables.union(loop_variables))
+        return part
+
+    def _load(self, syntax: "SyntaxTree", variables: frozenset[str]) -> None:
+        self.syntax = syntax
+        self.variables = variables
+        self.used = variables & syntax.identifiers()
+        self._environment = _environment(variables, self.loose)
+        loosened = {*LOOSE_TESTS, *LOOSE_POSITIONS} if self.loose else ()
+        self._compiled = self._environment.deserialize(syntax.rewritten(COMPARISONS, loosened))
 
     def evaluate(self, variables: Mapping[str, object] | Inputs) -> JsonValue:
         inputs = variables if isinstance(variables, Inputs) else Inputs(variables)
@@ -93,7 +111,7 @@ class Program:
         if outcome.type().name() == "ERROR":
             raise self.error(self._reason(value))
         if not is_json(value):
-            raise self.error("gives a value that JSON cannot hold")
+            raise self.error(NOT_JSON)
         return cast(JsonValue, value)
 
     def holds(self, variables: Mapping[str, object] | Inputs) -> bool:

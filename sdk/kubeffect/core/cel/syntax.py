@@ -13,7 +13,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 REFUSE_NAN = "refuse_nan"
 
 # These would turn a NaN into something that compares without complaint.
-_HIDES_NAN = {"string", "type", "format"}
+_HIDES_NAN = {"string", "type", "format", "int", "uint"}
 _MAX_BYTES = 1 << 20
 
 # As much of cel/expr/syntax.proto, a stable format, as is read here. The runtime ships no
@@ -90,6 +90,7 @@ class SyntaxTree:
     def __init__(self, serialized: bytes) -> None:
         self._serialized = serialized
         self._nodes = list(_walk(_parse(serialized)))
+        self._root = self._nodes[-1]
 
     def rewritten(self, strict: Collection[str], loose: Collection[str]) -> bytes:
         """With these functions replaced. Raises `ValueError` if that is too deep or too large."""
@@ -110,6 +111,39 @@ class SyntaxTree:
 
     def identifiers(self) -> set[str]:
         return {node.ident_expr.name for node in self._nodes}
+
+    def builds_a_map(self) -> bool:
+        return any(node.HasField("struct_expr") for node in self._nodes)
+
+    def call(self) -> tuple[str, list["SyntaxTree"]]:
+        """Its outermost function, and the operands. If it is no call, the name is empty."""
+        return self._root.call_expr.function, list(map(self._part, _operands(self._root)))
+
+    def exists(self) -> tuple["SyntaxTree", str, "SyntaxTree"] | None:
+        """The three parts of `items.exists(item, condition)`, if that is what it is."""
+        loop = self._root.comprehension_expr
+        if loop.loop_step.call_expr.function != "_||_":
+            return None
+        condition = loop.loop_step.call_expr.args[1]
+        return self._part(loop.iter_range), loop.iter_var, self._part(condition)
+
+    def steps(self) -> list[str] | None:
+        """`a`, `b` and `c`, if it is `a.b['c']` and no more."""
+        return _steps(self._root)
+
+    def loops(self) -> list[list[str] | None]:
+        """The `steps` of what each loop runs over. None also for a loop that holds another."""
+        return [
+            _steps(node.comprehension_expr.iter_range)
+            if sum(map(_is_loop, _walk(node))) == 1
+            else None
+            for node in filter(_is_loop, self._nodes)
+        ]
+
+    def _part(self, node: Any) -> "SyntaxTree":
+        tree = _parse(self._serialized)
+        tree.value.expr.CopyFrom(node)
+        return SyntaxTree(tree.SerializeToString())
 
     def fields_needed(self, variable: str) -> list[str]:
         """The paths under `variable` that it reads, and does not test for with `has` or `in`."""
@@ -138,11 +172,34 @@ class SyntaxTree:
                 names.add(name)
         return names
 
-    def members_named_of_items(self, variable: str) -> set[str]:
-        """Such as `id` in `body.filter(row, row.id == key)`."""
-        loops = (node.comprehension_expr for node in self._nodes)
-        items = {loop.iter_var for loop in loops if _path(loop.iter_range) == variable}
-        return {name for item in items for name in self.members_named(item)}
+    def items_of(self, variable: str) -> set[str]:
+        """Such as `row` in `body.filter(row, row.id == key)`."""
+        loops = [node.comprehension_expr for node in filter(_is_loop, self._nodes)]
+        ranges = ((loop.iter_var, self._part(loop.iter_range)) for loop in loops)
+        return {
+            item
+            for item, over in ranges
+            if variable in over.identifiers() and not over.builds_a_map()
+        }
+
+    def members_given_to(self, functions: Collection[str], variables: Collection[str]) -> set[str]:
+        """Such as `amount` in `int(record.amount)`."""
+        calls = (node for node in self._nodes if node.call_expr.function in functions)
+        operands = (operand for node in calls for operand in _operands(node))
+        return {name for operand in operands for name in _passed_on(operand, variables)}
+
+    def members_stored_as(self, keys: Collection[str], variables: Collection[str]) -> set[str]:
+        """Such as `Betrag` in `{'amount': row.Betrag}`."""
+        entries = (entry for node in self._nodes for entry in node.struct_expr.entries)
+        values = (e.value for e in entries if e.map_key.const_expr.string_value in keys)
+        return {name for value in values for name in _passed_on(value, variables)}
+
+    def members_beside(self, variable: str, others: Collection[str]) -> set[str]:
+        """Such as `id`, and not `kind`, in `record.id == key && record.kind == 'payout'`."""
+        function, operands = self.call()
+        if function in ("_&&_", "_||_"):
+            return {name for each in operands for name in each.members_beside(variable, others)}
+        return set() if self.identifiers().isdisjoint(others) else self.members_named(variable)
 
 
 def _parse(serialized: bytes) -> Any:
@@ -189,15 +246,41 @@ def _paths_read(node: Any, variable: str, rest: Path) -> Iterator[Path]:
         yield from _paths_read(call.args[1], variable, ())
     else:
         below_each: Path = (Step.ANY, Step.EXISTS) if call.function == "size" else ()
-        for operand in _operands(node):
+        for operand in _children(node):
             yield from _paths_read(operand, variable, below_each)
 
 
-def _operands(part: Any) -> Iterator[Any]:
+def _children(part: Any) -> Iterator[Any]:
     for field, value in part.ListFields():
         if field.message_type:
             for child in [value] if isinstance(value, message.Message) else value:
-                yield from [child] if isinstance(child, _Expr) else _operands(child)
+                yield from [child] if isinstance(child, _Expr) else _children(child)
+
+
+def _steps(node: Any) -> list[str] | None:
+    owner, name = _member(node)
+    if not name:
+        return [node.ident_expr.name] if node.ident_expr.name else None
+    before = None if node.select_expr.test_only else _steps(owner)
+    return before and [*before, name]
+
+
+def _is_loop(node: Any) -> bool:
+    return bool(node.HasField("comprehension_expr"))
+
+
+def _operands(node: Any) -> list[Any]:
+    call = node.call_expr
+    return [call.target, *call.args] if call.HasField("target") else list(call.args)
+
+
+def _passed_on(node: Any, variables: Collection[str]) -> Iterator[str]:
+    """The members whose own value it may give."""
+    if node.call_expr.function in ("_?_:_", "trim"):
+        for operand in _operands(node)[-2:]:
+            yield from _passed_on(operand, variables)
+    elif (steps := _steps(node)) and len(steps) == 2 and steps[0] in variables:
+        yield steps[1]
 
 
 def _replacement(node: Any, strict: Collection[str], loose: Collection[str]) -> Any:

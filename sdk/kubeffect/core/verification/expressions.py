@@ -1,5 +1,7 @@
 """Which of a verifier's fields are CEL, and what each of them can see."""
 
+from functools import lru_cache
+
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import Criteria, VerifierSpec
 from kubeffect.core.cel.program import Program
@@ -25,6 +27,7 @@ def expressions_of(source: Criteria) -> dict[str, str]:
     return {field: text for field, text in source.to_dict().items() if field in VARIABLES}
 
 
+@lru_cache(maxsize=128)  # The checks of a Job all have the same.
 def expression(field: str, source: str, *, loose: bool = False) -> Program:
     program = Program(field, source, VARIABLES[field], loose=loose)
     if field == "finalityFor" and program.used and "body" not in program.used:

@@ -1,28 +1,20 @@
 """What was not selected, and may still be the call's own record in another spelling."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from urllib.parse import unquote
 
 from pydantic import JsonValue
 
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import Criteria
-from kubeffect.core.cel.loose import COLOUR_CODE
 from kubeffect.core.cel.program import CelError
 from kubeffect.core.verification.expressions import OF_ATTEMPT, optional_expression
+from kubeffect.core.verification.words import ESCAPE, Word, spellings
+from kubeffect.text import lines
 
 _IDENTIFIERS = ("key", "idempotencyKey", "attemptId")
-# So many letters and digits are no coincidence, whatever stands between them: a UUID has 32.
-_DISTINCTIVE_LENGTH = 24
-_LETTER_OR_DIGIT = r"[^\W_]"
 # One may be the provider's refusal. With a second, it no longer matters how many there are.
 ENOUGH_LOOKALIKES = 2
-# Two characters, so that no word is found across them.
-_BETWEEN_TEXTS = "\0\0"
-# A colour, or a tab or a no-break space as `repr` writes it. Its last letter would join a word.
-_ESCAPE = re.compile(rf"{COLOUR_CODE.pattern}|\\(?:[tnr]|x\w{{2}}|u\w{{4}})")
 
 
 class Resemblance:
@@ -37,12 +29,13 @@ class Resemblance:
         self._finality_ref = optional_expression("finalityRef", criteria.finality_ref)
         read = {name for each in (self._select, self._records) if each for name in each.used}
         words = [self._variables[name] for name in _IDENTIFIERS if name in read]
-        self._words = [_as_a_word(word.strip()) for word in words if word.strip()]
+        self.words = [Word(word.strip()) for word in words if word.strip()]
+        self.enough = ENOUGH_LOOKALIKES if self._finality_ref else 1
 
     def lookalikes(
         self, records: Sequence[JsonValue], body: JsonValue, text: str | None
     ) -> list[JsonValue]:
-        """The first few, on a page where nothing was selected. `text` is that of a whole file."""
+        """The first few, on a page where nothing was selected. `text` is that of a file."""
         try:
             candidates = self._candidates(records, body)
         except CelError as error:  # As in `_would_select`.
@@ -53,13 +46,18 @@ class Resemblance:
             for record in candidates
             if self._would_select(record, body) or (is_named and self._is_named_in(record))
         )
-        found = list(islice(alike, ENOUGH_LOOKALIKES))
-        if text is None or len(found) == ENOUGH_LOOKALIKES:
+        found = list(islice(alike, self.enough))
+        if text is None or len(found) == self.enough:
             return found
-        if candidates is not body:
+        if self._is_named_in(body):
             rest = _without(body, found[0]) if found else body
-            found += islice(self._mentions(rest), ENOUGH_LOOKALIKES)
-        return found or ([text] if self._is_named_in(text) else [])
+            found += islice(self._mentions(rest), self.enough)
+        if found or not self._is_named_in(text):
+            return found
+        return [next(filter(self._is_named_in, lines(text)), text)]
+
+    def resembles(self, record: JsonValue, body: JsonValue) -> bool:
+        return self._would_select(record, body) or self._is_named_in(record)
 
     def gives(self, reference: str, lookalike: JsonValue, body: JsonValue) -> bool:
         """Whether the refusal comes from this part of the page: without it, there is not that."""
@@ -90,11 +88,8 @@ class Resemblance:
             return True  # It got past a comparison that had stopped the strict one.
 
     def _is_named_in(self, value: JsonValue) -> bool:
-        if not self._words:
-            return False
-        text = _BETWEEN_TEXTS.join(_texts(value))
-        spellings = {text, unquote(text), _ESCAPE.sub(" ", text)}
-        return any(word.search(each) for each in spellings for word in self._words)
+        texts = spellings(value) if self.words else ()
+        return any(word.stands_in(text) for text in texts for word in self.words)
 
     def _mentions(self, value: JsonValue) -> Iterator[JsonValue]:
         """The items of lists, and the members outside of any list, that name the call."""
@@ -108,10 +103,12 @@ class Resemblance:
 class HookResemblance:
     """A hook's `select` cannot be looked into, and its records may be any objects."""
 
+    enough = ENOUGH_LOOKALIKES
+
     def __init__(self, binding: Binding) -> None:
         self._key = binding.key
         words = (binding.key.strip(), binding.idempotency_key, binding.attempt_id)
-        self._words = [_as_a_word(word) for word in words if word]
+        self._words = [Word(word) for word in words if word]
 
     def lookalikes(
         self, records: Sequence[object], body: JsonValue, text: str | None
@@ -119,42 +116,16 @@ class HookResemblance:
         # Other records may well hold the key, as an order's charge does. If it is spelt as it
         # should be, `select` had other grounds.
         texts = (_described(record).replace(repr(self._key), "''") for record in records)
-        texts = (_ESCAPE.sub(" ", text) for text in texts)
-        alike = (text for text in texts if any(word.search(text) for word in self._words))
+        texts = (ESCAPE.sub(" ", text) for text in texts)
+        alike = (text for text in texts if any(word.stands_in(text) for word in self._words))
         return list(islice(alike, ENOUGH_LOOKALIKES))
 
     def gives(self, reference: str, lookalike: JsonValue, body: JsonValue) -> bool:
-        return bool(_as_a_word(reference.strip()).search(str(lookalike)))
+        return Word(reference.strip()).stands_in(str(lookalike))
 
 
 def _described(record: object) -> str:
     return f"{record!r} {getattr(record, '__dict__', '')!r}"
-
-
-def _as_a_word(word: str) -> re.Pattern[str]:
-    characters = re.findall(_LETTER_OR_DIGIT, word)
-    pattern = re.escape(word)
-    if len(characters) >= _DISTINCTIVE_LENGTH:
-        pattern += "|" + r"[\W_]?".join(characters)
-    before = f"(?<!{_LETTER_OR_DIGIT})" if word[0].isalnum() else ""
-    after = f"(?!{_LETTER_OR_DIGIT})" if word[-1].isalnum() else ""
-    return re.compile(f"{before}(?:{pattern}){after}", re.IGNORECASE)
-
-
-def _texts(value: JsonValue) -> set[str]:
-    texts, waiting = set[str](), [value]
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, str):
-            texts.add(part)
-        elif isinstance(part, dict):
-            texts.update(part)
-            waiting += part.values()
-        elif isinstance(part, list):
-            waiting += part
-        elif type(part) in (int, float):
-            texts.add(str(part))
-    return texts
 
 
 def _without(body: JsonValue, part: JsonValue) -> JsonValue:

@@ -1,4 +1,4 @@
-"""Templates of any kind of verifier that no binding could turn into the intended read."""
+"""Templates and settings of a verifier that no binding could turn into the intended read."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from kubeffect.api.verifier import (
 )
 from kubeffect.core.messages.diagnostic import Code, Diagnostic
 from kubeffect.core.verification.templates import template_errors, url_errors
+from kubeffect.text import is_encoding
 
 LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?")
 _LABEL_NAME = re.compile(rf"([a-z0-9][-.a-z0-9]*/)?{LABEL_VALUE.pattern}")
@@ -28,6 +29,17 @@ def source_errors(path: str, source: object) -> Iterator[Diagnostic]:
     """`path` is where the source stands, such as `spec.http`."""
     for field, message in _errors(source):
         yield Diagnostic(Code.INVALID_TEMPLATE, f"{path}.{field}", message)
+    if isinstance(source, FileSource):
+        for field, message in _file_errors(source):
+            yield Diagnostic(Code.INVALID_VALUE, f"{path}.{field}", message)
+
+
+def _file_errors(source: FileSource) -> Iterator[tuple[str, str]]:
+    if source.encoding and not is_encoding(source.encoding):
+        yield "encoding", "that is no known encoding. Write one like windows-1252 or iso-8859-2."
+    for field, value in (("numberFormat", source.number_format), ("footer", source.footer)):
+        if value and source.format != "CSV":
+            yield field, "it applies only to CSV. Remove it."
 
 
 def _errors(source: object) -> Iterator[tuple[str, str]]:

@@ -1,0 +1,210 @@
+"""From a file's bytes to the pages that the judge reads: a few rows at a time, or all at once."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pydantic import JsonValue
+
+from kubeffect.api.observation import Binding
+from kubeffect.api.verifier import FileSource
+from kubeffect.core.cel.program import CelError
+from kubeffect.core.verification.expressions import expression
+from kubeffect.core.verification.judge import Page, ReadError, Row
+from kubeffect.text import (
+    DELIMITERS,
+    MAX_ROW_LENGTH,
+    LongLine,
+    NotCsv,
+    NotText,
+    is_utf8_misread,
+    iter_decode,
+    iter_lines,
+)
+from kubeffect_verifiers.columns import Columns
+from kubeffect_verifiers.documents import MAX_BYTES, parse_json
+from kubeffect_verifiers.table_header import undecoded
+from kubeffect_verifiers.tables import Table
+
+MAX_HELD_ROWS = 1_000_000
+# Each record repeats the column names, and an expression copies them with it.
+MAX_HELD_NAME_CHARACTERS = 128 * 2**20
+_PAGE_RECORDS, _PAGE_CHARACTERS = 256, 64 << 10
+_NO_CONTENT = f'{DELIMITERS} "\r\n\ufeff'
+
+
+def streamed(chunks: Iterable[bytes], source: FileSource, columns: Columns) -> Iterator[Page]:
+    content, line_before = _Content(columns), ""
+    for page, lines in _parts(chunks, source, columns):
+        content.add(page.records)
+        # A key may be broken over two lines.
+        yield replace(page, text=line_before + "".join(lines))
+        line_before = lines[-1] if lines else line_before
+    yield Page([], partial=content.doubt(), continues=True)
+
+
+class WholeFile:
+    """For a JSON document, and for expressions that read `body`."""
+
+    def __init__(self, chunks: Iterable[bytes], source: FileSource, columns: Columns) -> None:
+        self._source, self._columns = source, columns
+        self._records = expression("records", source.records)
+        if source.format == "JSON":
+            text = _Text(chunks, source)
+            with _read_errors(source):
+                whole = "".join(text.lines)
+            self._page = Page([], parse_json(whole), partial=text.doubt(), text=whole)
+        else:
+            self._page = _joined(_parts(chunks, source, columns))
+        rows = [row for row in self._page.records if isinstance(row, Row)]
+        self._faults = {name: why for row in rows[::-1] for name, why in row.faults.items()}
+        self._doubt = next((row.doubt for row in rows if row.doubt), None)
+
+    def page(self, binding: Binding) -> Page:
+        records, content = self._records_of(binding), _Content(self._columns)
+        content.add(records)
+        return replace(self._page, records=records, partial=self._page.partial or content.doubt())
+
+    def _records_of(self, binding: Binding) -> list[JsonValue]:
+        body = self._page.body
+        # CEL copies what it is given several times over, which a large file has no memory for.
+        if self._source.records == "body" and isinstance(body, list):
+            return body
+        try:
+            records = self._records.items({**binding.variables(), "body": body})
+        except CelError as error:
+            faults = sorted(self._faults.values(), key=lambda why: ". Set " not in why)
+            raise ReadError(". Note that ".join([str(error), *faults[:1]])) from None
+        if not (self._faults or self._doubt):
+            return records
+        # Nothing says which row a record came from, so what is wrong with any may be with it.
+        return [
+            Row(each, 0, self._faults, self._doubt) if isinstance(each, dict) else each
+            for each in records
+        ]
+
+
+def _joined(parts: Iterable[tuple[Page, list[str]]]) -> Page:
+    records: list[JsonValue] = []
+    rereadings: list[JsonValue] = []
+    texts, doubt, name_characters = [], None, 0
+    for page, lines in parts:
+        records += page.records
+        rereadings += page.rereadings
+        texts.append("".join(lines))
+        doubt = doubt or page.partial
+        rows = (row for row in (*page.records, *page.rereadings) if isinstance(row, Row))
+        name_characters += sum(len(name) for row in rows for name in row)
+        if (
+            len(records) + len(rereadings) > MAX_HELD_ROWS
+            or name_characters > MAX_HELD_NAME_CHARACTERS
+        ):
+            raise ReadError("the file has too many rows for an expression that reads body")
+    return Page(records, records, partial=doubt, text="".join(texts), rereadings=rereadings)
+
+
+def _parts(
+    chunks: Iterable[bytes], source: FileSource, columns: Columns
+) -> Iterator[tuple[Page, list[str]]]:
+    """Some records, and the lines that were read since the last."""
+    text = _Text(chunks, source)
+    records: list[JsonValue] = []
+    continues = False
+    with _read_errors(source):
+        table = Table(text.lines, source, columns) if source.format == "CSV" else None
+        rereadings = table.rereadings if table else []
+        for record in table or _json_lines(text.lines):
+            if record is not None or not table:
+                records.append(record)
+            if len(records) + len(rereadings) >= _PAGE_RECORDS or text.length >= _PAGE_CHARACTERS:
+                yield Page(records, rereadings=rereadings[:], continues=continues), text.take()
+                records, continues = [], True
+                rereadings.clear()
+    doubt = text.doubt() or (table.doubt if table else None)
+    yield Page(records, partial=doubt, rereadings=rereadings, continues=continues), text.take()
+
+
+def _json_lines(lines: Iterable[str]) -> Iterator[JsonValue]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                record = parse_json(line)
+            except ReadError as error:
+                raise ReadError(f"line {number}: {error}") from None
+            yield Row(record, number) if isinstance(record, dict) else record
+
+
+@contextmanager
+def _read_errors(source: FileSource) -> Iterator[None]:
+    try:
+        yield
+    except NotText as error:
+        raise ReadError(f"line {error.line} {undecoded(source)}") from None
+    except (LongLine, NotCsv) as error:
+        raise ReadError(str(error)) from None
+
+
+class _Text:
+    """A file's lines. Those that hold anything are kept until they are taken."""
+
+    def __init__(self, chunks: Iterable[bytes], source: FileSource) -> None:
+        self._encoding = source.encoding
+        is_csv = source.format == "CSV"
+        # A byte that cannot be decoded spoils only its cell of CSV, and no expression may read it.
+        texts = iter_decode(
+            chunks, source.encoding or "utf-8", "surrogateescape" if is_csv else "strict"
+        )
+        self.lines = self._keeping(iter_lines(texts, MAX_ROW_LENGTH if is_csv else MAX_BYTES))
+        self.length = 0
+        self._kept: list[str] = []
+        self._is_empty = True
+        self._is_utf8: bool | None = None
+
+    def _keeping(self, lines: Iterable[str]) -> Iterator[str]:
+        for line in lines:
+            self._is_empty = self._is_empty and line.isspace()
+            if line.strip(_NO_CONTENT):
+                self._kept.append(line)
+                self.length += len(line)
+            if self._encoding and self._is_utf8 is not False and not line.isascii():
+                self._is_utf8 = is_utf8_misread(line, self._encoding)
+            yield line
+
+    def take(self) -> list[str]:
+        taken, self._kept, self.length = self._kept, [], 0
+        return taken
+
+    def doubt(self) -> str | None:
+        if self._is_utf8:
+            return f"the file looks like UTF-8, which the encoding {self._encoding} would misread"
+        return (
+            "the file is empty, as it would be after a failed download" if self._is_empty else None
+        )
+
+
+class _Content:
+    """A failed export can be a valid file: a notice, or records that have lost their references."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._has_records = self._has_members = self._has_blanks = self._has_references = False
+
+    def add(self, records: Iterable[JsonValue]) -> None:
+        columns = self._columns
+        for record in () if self._has_references else records:
+            self._has_records = True
+            if isinstance(record, dict):
+                values = [record[name] for name in columns.identifying if name in record]
+                self._has_members |= not columns.selecting.isdisjoint(record)
+                self._has_members |= set() < columns.matching <= set(record)
+                self._has_blanks |= bool(values)
+                self._has_references |= any(value not in ("", None) for value in values)
+
+    def doubt(self) -> str | None:
+        selecting, identifying = self._columns.selecting, self._columns.identifying
+        if self._has_records and selecting and not self._has_members:
+            return f"no record in the file has {' or '.join(sorted(selecting))}, which select reads"
+        if self._has_blanks and not self._has_references:
+            names = " or ".join(sorted(identifying))
+            return f"{names} is blank in every record, and select reads it"
+        return None
