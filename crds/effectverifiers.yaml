@@ -936,21 +936,45 @@ spec:
                     minLength: 1
                     type: string
                   format:
-                    description: How the file is written. The first row of a CSV file names its columns.
+                    description: How the file is written. A CSV file needs a header, within its first
+                      50 lines.
                     enum:
                     - JSON
                     - JSONLines
                     - CSV
                     type: string
+                  encoding:
+                    maxLength: 32
+                    pattern: ^[-_.:A-Za-z0-9]+$
+                    type: string
+                    description: 'The file''s character encoding, such as windows-1252. Omitted: UTF-8.
+                      A byte order mark overrides it.'
                   delimiter:
                     default: ','
-                    description: What separates the columns of a CSV file.
+                    description: What separates the columns of a CSV file. If the header has the columns
+                      that the expressions name only under another of these, that one is used.
                     enum:
                     - ','
                     - ;
                     - "\t"
                     - '|'
                     type: string
+                  numberFormat:
+                    enum:
+                    - 1,234.56
+                    - 1.234,56
+                    - 1 234,56
+                    - 1 234.56
+                    - 1'234.56
+                    type: string
+                    description: 'How a CSV file writes the numbers that int() and double() read. Omitted:
+                      a number that two formats would read differently, such as 4.200, is `unknown`.'
+                  footer:
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    description: The text with which a CSV file's closing lines start. Without them, finding
+                      nothing is `unknown`.
                   records:
                     default: body
                     description: 'CEL over the file''s content, `body`: the list of candidate records.'
