@@ -23,7 +23,7 @@ def megabytes(pid: int | None, field: str = "VmRSS") -> float:
 
 
 @contextmanager
-def operator(cluster: LocalCluster) -> Iterator[Daemon]:
+def operator(cluster: LocalCluster, *flags: str) -> Iterator[Daemon]:
     """Entered once it is ready."""
     daemon = Daemon(cluster.directory, "measured-operator")
     port = daemon.port()
@@ -33,6 +33,7 @@ def operator(cluster: LocalCluster) -> Iterator[Daemon]:
                 *(sys.executable, "-m", "kubeffect", "operator", "--log-format=json"),
                 f"--kubeconfig={cluster.operator_kubeconfig}",
                 f"--health-address={LOOPBACK}:{port}",
+                *flags,
             ]
         )
         daemon.wait_until(lambda: answers(port, "/readyz"))

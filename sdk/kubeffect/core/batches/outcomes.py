@@ -68,9 +68,10 @@ def merge(runs: Sequence[Outcome]) -> Outcome:
 
 def answer_to(check: Check, place: int | None, outcome: Outcome) -> Observation | None:
     """What to record. `None` if it is to run again."""
-    if place is not None and place in outcome.answers:
-        return outcome.answers[place]
-    return None if _rerun(check, outcome) else unknown(check.attempt_id, outcome.cause)
+    answer = _given(place, outcome)
+    if _rerun(check, answer, outcome):
+        return None
+    return answer or unknown(check.attempt_id, outcome.cause)
 
 
 def conclude(
@@ -88,17 +89,26 @@ def conclude(
     if not evidence.may_record(effect, check):
         return None
     if (answer := answer_to(check, place, outcome)) is None:
-        return effect.with_status(check=check.replace(batch=_rerun(check, outcome)))
+        return effect.with_status(
+            check=check.replace(batch=_rerun(check, _given(place, outcome), outcome))
+        )
     recorded = evidence.record(effect, check, answer, user, now, store_result=store_result)
-    if outcome.is_blocked and place not in outcome.answers:
+    if outcome.is_blocked:
         return schedules.note(recorded, plan, now) or recorded
     return schedules.after_check(recorded, check, plan, now)
 
 
-def _rerun(check: Check, outcome: Outcome) -> Batch | None:
+def _given(place: int | None, outcome: Outcome) -> Observation | None:
+    return None if place is None else outcome.answers.get(place)
+
+
+def _rerun(check: Check, answer: Observation | None, outcome: Outcome) -> Batch | None:
     batch = (check.batch or Batch(size=1)).replace(runs_again=True)
     losses = (batch.losses or 0) + 1
     counted = batch.replace(losses=losses) if losses < MAX_LOSSES else None
+    if answer is not None:
+        # It may be the read that the provider put off. One that always is must come to an end.
+        return counted if outcome.retry_after and answer.observed is Observed.UNKNOWN else None
     if outcome.is_blocked:
         if check.request is None:
             return batch
