@@ -97,13 +97,12 @@ def test_an_acknowledgement_clears_no_later_readiness(shop, first):
     assert shop.ready.state == "COMMITTED"
 
 
-def test_a_report_that_ends_a_lapse_makes_it_ready_for_whoever_was_refused(served_shop):
+def test_a_report_that_ends_a_lapse_makes_it_ready_for_whoever_was_refused(memory_shop):
     def stall():
-        eventually(lambda: shop.state[0] == "AMBIGUOUS")
+        shop.ledger.lapse_lease(shop.key)
         seen.append(shop.refusal())
 
-    shop, seen = served_shop, []
-    shop.action = "brief"
+    shop, seen = memory_shop, []
     shop.call(after=stall)
     assert (seen, shop.ready.state) == (["OutcomeUnknown"], "COMMITTED")
 

@@ -53,7 +53,7 @@ def is_approved(effect: Effect, terms: Approvals, now: datetime) -> bool:
 
 def acknowledge(read: Effect, effect: Effect, now: datetime) -> Effect | None:
     """Clears the readiness that `read` shows, and no later one."""
-    seen, current = _latest(read), _latest(effect)
+    seen, current = latest(read), latest(effect)
     was_shown = approvals.is_pending(read) or readiness(read, Approvals(), now)
     if seen is None or current != seen or seen.acknowledged or not was_shown:
         return None
@@ -65,7 +65,8 @@ def before_start(effect: Effect) -> Effect:
     return effect.with_status(ready=_of_request(effect))
 
 
-def _latest(effect: Effect) -> Ready | None:
+def latest(effect: Effect) -> Ready | None:
+    """What an acknowledgement of this record is about."""
     return _of_request(effect) if approvals.is_pending(effect) else effect.status.ready
 
 
