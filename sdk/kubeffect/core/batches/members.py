@@ -110,7 +110,9 @@ def size_of(model: Model) -> int:
 
 
 def join(effect: Effect, member: Member) -> Effect | None:
-    """`None` if it has joined already, or has had another check since it was read."""
+    """`None` if it has joined already, or has had another check or attempt since it was read."""
+    if member.check.attempt_id != effect.spec.attempt.id:
+        return None
     is_unchanged = not running_check(effect) and _position(effect) == (
         member.uid,
         member.finished,

@@ -344,8 +344,8 @@ def _entry(effect: Effect, finding: _Finding, user: str, now: datetime) -> Entry
             found = found.replace(transaction_aborted=True)
         elif gone := history.worker_gone(effect):
             found = found.replace(worker_gone_at=gone.at, worker_gone_by=gone.by)
-    elif found.source and finding.missing and found.finality_ref and has_live_lease(effect, now):
-        found = found.replace(under_lease=True)
+    elif found.source and finding.missing and has_live_lease(effect, now):
+        found = found.replace(under_lease=finality.is_refused(effect, finding.observation) or None)
     entry = history.new_entry(effect, Source.VERIFIER, finding.reason, user, now)
     if finding.reason is Reason.PRESENT and attempt != effect.spec.attempt.number:
         entry = history.with_arguments(entry, history.arguments_of(effect, attempt))

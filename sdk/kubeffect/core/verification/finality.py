@@ -105,7 +105,7 @@ def _missing_finality(
     if isinstance(check, PushedCheck) and absence.finality_ref in early:
         return MissingProof.CAME_UNDER_LEASE
     has_several_writes = write_keys.has_several(effect.status.facts)
-    if _is_refused(effect, absence) and not has_several_writes:
+    if is_refused(effect, absence) and not has_several_writes:
         return None
     window = None if absence.needs_finality_ref else check.absence_is_final_after
     if window and check.started_at >= quiet_since + timedelta(seconds=window):
@@ -128,7 +128,7 @@ def _has_refusal(absence: Observation) -> bool:
     return bool((absence.finality_ref or "").strip())
 
 
-def _is_refused(effect: Effect, absence: Observation) -> bool:
+def is_refused(effect: Effect, absence: Observation) -> bool:
     """Whether the provider's refusal is of this attempt, and could be of no other."""
     attempt = effect.spec.attempt
     names: set[str | None] = {attempt.id}
