@@ -1,5 +1,9 @@
-# Finds an uploaded report by its checksum. The executor sends `sha256`, in base64, as the upload's
-# ChecksumSHA256. It sends it as metadata too, for servers that do not give checksums back.
+# Finds an uploaded report by its checksum. The executor sends the `sha256` of the whole content, in
+# base64, as metadata. The server's own checksum is better evidence, where it has one of the whole:
+# that of a multipart upload is made of its parts' checksums, and ends in their number, as in `-3`.
+#
+# The access key needs s3:GetObject and s3:ListBucket. If the bucket uses SSE-KMS, it also needs
+# kms:Decrypt on the KMS key, or Amazon refuses to give a checksum.
 #
 # A retry writes the same content under the same key, so a window is safe here. Leave it out if an
 # upload starts other work, or if something moves or deletes the objects.
@@ -28,5 +32,8 @@ spec:
     accessKeyId: {secretKeyRef: {name: reports, key: id}}
     secretAccessKey: {secretKeyRef: {name: reports, key: secret}}
     match: >-
-      args.sha256 == (has(record.checksums.sha256) ? record.checksums.sha256 : record.metadata.sha256)
+      args.sha256 == (
+        has(record.checksums.sha256) && !record.checksums.sha256.contains('-')
+          && !(has(record.checksums.type) && record.checksums.type == 'COMPOSITE')
+        ? record.checksums.sha256 : record.metadata.sha256)
     result: "{'key': record.key, 'size': record.size}"

@@ -1,8 +1,13 @@
 """What is particular to the `kubernetes` and `s3` kinds."""
 
+import base64
+import hashlib
+import io
 from contextlib import closing
 
+import boto3
 import pytest
+from boto3.s3.transfer import TransferConfig
 
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect_verifiers import s3_source
@@ -10,7 +15,7 @@ from tests.support.s3 import READER, SECRET_KEY
 from tests.support.space import Space
 from tests.support.waiting import eventually
 from tests.verifiers.harness import BINDING, Reply, _Handler, run_here
-from tests.verifiers.kinds import kubernetes_spec, s3_spec
+from tests.verifiers.kinds import example, kubernetes_spec, s3_spec
 
 ANY = {"select": None, "pending": None, "match": "true", "result": None}
 
@@ -91,6 +96,58 @@ def test_stored_checksums_are_asked_for_and_given_to_match(bucket, answer_head):
 
     assert seen(spec, "a").startswith("present")
     assert server.requests[0].headers["x-amz-checksum-mode"] == "ENABLED"
+
+
+def sha256(content):
+    return base64.b64encode(hashlib.sha256(content).digest()).decode()
+
+
+def seen_by_the_example(url, bucket, content):
+    spec = example("s3-upload")["EffectVerifier"]["spec"]
+    spec = s3_spec(url, bucket, **ANY | {name: spec["s3"][name] for name in ("key", "match")})
+    arguments = {"month": "2030-01", "sha256": sha256(content)}
+    return run_here(spec, BINDING.replace(arguments=arguments))["observed"]
+
+
+def test_the_example_finds_a_multipart_upload(s3, bucket):
+    part, key = 5 << 20, "monthly/2030-01.csv"
+    content = bytes(part + 1)
+    client = boto3.Session("app", SECRET_KEY, region_name="us-east-1").client(
+        "s3", endpoint_url=s3.url
+    )
+    options = {"ChecksumAlgorithm": "SHA256", "Metadata": {"sha256": sha256(content)}}
+    in_parts = TransferConfig(multipart_threshold=part, multipart_chunksize=part)
+    client.upload_fileobj(io.BytesIO(content), bucket, key, options, Config=in_parts)
+    assert client.head_object(Bucket=bucket, Key=key)["ETag"].endswith('-2"')
+
+    assert seen_by_the_example(s3.url, bucket, content) == "present"
+    assert seen_by_the_example(s3.url, bucket, b"another") == "conflicting"
+
+
+OF_PARTS = sha256(hashlib.sha256(b"a").digest() + hashlib.sha256(b"b").digest())
+AS_SENT = {"meta-sha256": sha256(b"ab")}
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({"checksum-sha256": f"{OF_PARTS}-2", **AS_SENT}, "present"),
+        ({"checksum-sha256": OF_PARTS, "checksum-type": "COMPOSITE", **AS_SENT}, "present"),
+        ({"checksum-sha256": f"{OF_PARTS}-2", "checksum-type": "COMPOSITE"}, "unknown"),
+        ({"checksum-sha256": sha256(b"ab"), "checksum-type": "FULL_OBJECT"}, "present"),
+        ({"checksum-sha256": sha256(b"another"), **AS_SENT}, "conflicting"),
+    ],
+)
+def test_the_example_compares_only_a_checksum_of_the_whole(bucket, answer_head, headers, expected):
+    server = answer_head(200, {f"x-amz-{name}": value for name, value in headers.items()})
+
+    assert seen_by_the_example(server.url, bucket, b"ab") == expected
+
+
+def test_a_refused_object_names_the_rights_that_it_needs(bucket, answer_head):
+    spec = s3_spec(answer_head(403, {}).url, bucket, key="a", **ANY)
+
+    assert "kms:Decrypt" in seen(spec, "a")
 
 
 def test_objects_beyond_max_pages_are_unknown(s3, bucket, monkeypatch):

@@ -109,7 +109,12 @@ class _Bucket:
         if has_dot_segment(key):
             raise ReadError("the key has a . or .. segment, which would name another object")
         checksums = {"x-amz-checksum-mode": "ENABLED"}
-        response, _ = self._send("HEAD", f"/{quote(key)}", checksums, {404})
+        response, _ = self._send("HEAD", f"/{quote(key)}", checksums, {403, 404})
+        if response.status_code == httpx.codes.FORBIDDEN:
+            raise ReadError(
+                "the server answered with status 403: the access key needs s3:GetObject and "
+                "s3:ListBucket, and kms:Decrypt for an object that is encrypted with SSE-KMS"
+            )
         if response.headers.get("x-amz-delete-marker") == "true":
             raise ReadError("the object was deleted, so it may once have been there")
         if response.headers.get("x-amz-missing-meta", "0") != "0":
