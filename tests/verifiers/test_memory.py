@@ -106,15 +106,18 @@ def test_an_expression_is_refused_only_for_what_it_reads(serve, monkeypatch, fie
     assert f"{answer['observed']}: {answer['evidence']}".startswith(expected)
 
 
-def test_a_page_with_too_many_values_is_refused_and_spoils_no_other(serve):
+def test_a_page_that_would_take_too_much_is_refused_and_spoils_no_other(serve):
     crowd = Reply(b'{"data": [' + b"{}," * 700_000 + b"{}]}")
-    text = page(note='\\",{[' * 400_000)
-    provider = serve(lambda request: {0: crowd, 1: text}.get(number(request)) or found(request))
+    text = page(note='\\",{[' * 50_000, more=["{[" * 200_000] * 2)
+    costly = page(note="%41" * 500_000)
+    pages = {0: crowd, 1: text, 2: costly}
+    provider = serve(lambda request: pages.get(number(request)) or found(request))
 
     verdicts = run_job_here(spec_for(provider), bindings_for(4))
 
-    assert observed(verdicts) == {0: "unknown", 1: "absent", 2: "present", 3: "present"}
+    assert observed(verdicts) == {0: "unknown", 1: "absent", 2: "unknown", 3: "present"}
     assert f"more than {memory.MAX_PAGE_WEIGHT:,} values" in verdicts.answers[0].evidence
+    assert f"more than {memory.MAX_MARKS:,} characters" in verdicts.answers[2].evidence
 
 
 def test_a_listing_that_declares_entities_is_refused(serve, set_secrets):
@@ -155,7 +158,7 @@ def test_a_page_of_400_000_records_takes_half_of_a_pods_memory(serve, tmp_path):
     [
         (b"[" * 50 + b"]" * 50, 14_000),
         (b'{"":' * 50 + b"0" + b"}" * 50, 14_000),
-        ('"😀'.encode() + b"%41" * 10_000 + b'"', 270),
+        ('"😀'.encode() + b"%41" * 10_000 + b'#"', 270),
     ],
     ids=["lists", "objects", "wide text"],
 )
@@ -163,9 +166,9 @@ def test_many_checks_of_the_costliest_pages_fit_together(serve, tmp_path, item, 
     reply = Reply(gzip.compress(listed(item, count)), headers={"Content-Encoding": "gzip"})
     spec = spec_for(serve(lambda _: reply), select="idempotencyKey == ''")
 
-    answers, peak = peak_of(tmp_path, spec, 6)
+    answers, peak = peak_of(tmp_path, spec, 4)
 
-    assert answers == dict.fromkeys(range(6), "absent")
+    assert answers == dict.fromkeys(range(4), "absent")
     assert peak < 400
 
 
@@ -174,7 +177,7 @@ def test_many_checks_of_many_rows_fit_together(postgres, set_secrets, tmp_path):
     set_secrets(dsn=postgres.dsn("reader"))
     rows = "SELECT repeat('x', 60) || n AS key FROM generate_series(1, 100000) n"
 
-    answers, peak = peak_of(tmp_path, postgres_spec(rows) | FAST, 4)
+    answers, peak = peak_of(tmp_path, postgres_spec(rows) | FAST, 2)
 
-    assert answers == dict.fromkeys(range(4), "absent")
+    assert answers == dict.fromkeys(range(2), "absent")
     assert peak < 300

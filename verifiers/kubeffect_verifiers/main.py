@@ -7,7 +7,6 @@ from typing import NoReturn
 from pydantic import TypeAdapter
 
 from kubeffect.api.observation import (
-    BINDING_VARIABLE,
     BINDINGS_VARIABLE,
     DEFAULT_OUTPUT,
     OUTPUT_VARIABLE,
@@ -15,18 +14,15 @@ from kubeffect.api.observation import (
     Binding,
 )
 from kubeffect.api.verifier import VerifierSpec
-from kubeffect.core.verification.judge import termination_message
 from kubeffect.core.verification.verdicts import Verdicts, pack
+from kubeffect_verifiers.memory import give_back_freed_memory
 from kubeffect_verifiers.sources import all_unknown, observe
 
 
 def main() -> NoReturn:
-    if BINDINGS_VARIABLE in os.environ:
-        bindings = TypeAdapter(list[Binding]).validate_json(_content(BINDINGS_VARIABLE))
-        message = pack(_verdicts(bindings), is_alone=len(bindings) == 1)
-    else:
-        binding = Binding.model_validate_json(_content(BINDING_VARIABLE))
-        message = termination_message(_verdicts([binding]).answers[0])
+    give_back_freed_memory()
+    bindings = TypeAdapter(list[Binding]).validate_json(_content(BINDINGS_VARIABLE))
+    message = pack(_verdicts(bindings), is_alone=len(bindings) == 1)
     Path(os.environ.get(OUTPUT_VARIABLE, DEFAULT_OUTPUT)).write_bytes(message)
     # A read that ran out of time may still be inside native code, which a clean exit could crash.
     os._exit(0)

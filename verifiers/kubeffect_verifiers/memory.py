@@ -4,7 +4,9 @@ Parsed JSON takes up to 40 times its text, and CEL copies what it is given sever
 data is weighed before either sees it, and only one check at a time may hold a heavy page.
 """
 
+import ctypes
 import re
+import string
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack
@@ -15,6 +17,8 @@ from kubeffect.core.verification.judge import ReadError
 from kubeffect_verifiers.documents import bounded, parse_json, read_text
 
 MAX_PAGE_WEIGHT = 3_000_000
+# In one string. To compare it with spelling ignored takes up to 500 bytes for each.
+MAX_MARKS = 500_000
 # Any number of checks may hold this much.
 LIGHT = 5_000
 
@@ -22,8 +26,17 @@ _CONTAINER_WEIGHT = 4
 _CHARACTERS_PER_UNIT = 64
 _SMALL_REPLY_BYTES = 256 << 10
 _LARGE_REPLIES = 4
+_PLAIN = (string.ascii_letters + string.digits).encode()
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 # With an optional end, so that a string which never ends is scanned only once.
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+
+
+def give_back_freed_memory() -> None:
+    """Otherwise glibc keeps, for each thread, about the most that the thread ever used."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_ARENA_MAX, 1)
+    libc.mallopt(_M_MMAP_THRESHOLD, _SMALL_REPLY_BYTES)
 
 
 def weight(value: JsonValue) -> int:
@@ -46,6 +59,16 @@ def require_within(limit: int, units: int, what: str) -> None:
 
 def _values_in(text: str) -> int:
     return text.count(",") + _CONTAINER_WEIGHT * (text.count("[") + text.count("{"))
+
+
+def _refuse_costly_strings(text: str) -> None:
+    for found in _STRING.finditer(text):
+        is_long = found.end() - found.start() > MAX_MARKS
+        if is_long and len(found[0].encode("ascii", "replace").translate(None, _PLAIN)) > MAX_MARKS:
+            raise ReadError(
+                f"a string has more than {MAX_MARKS:,} characters other than ASCII letters and "
+                "digits. Ask for records without it"
+            )
 
 
 class Memory:
@@ -81,6 +104,8 @@ class Share:
         text = read_text(data)
         if at_most > MAX_PAGE_WEIGHT:
             require_within(MAX_PAGE_WEIGHT, _values_in(_STRING.sub("", text)), "a page has")
+        if len(text) > MAX_MARKS:
+            _refuse_costly_strings(text)
         return parse_json(text)
 
     def hold(self, units: int) -> None:

@@ -51,7 +51,8 @@ def _criteria(source: PostgresSource) -> Criteria:
 
 
 class PostgresReader:
-    concurrency = Concurrency(usual=4, most=16)
+    # Few, because libpq takes in a whole row before it can be weighed.
+    concurrency = Concurrency(usual=4, most=8)
 
     def __init__(self, source: PostgresSource, timeout: timedelta) -> None:
         self.criteria = _criteria(source)
