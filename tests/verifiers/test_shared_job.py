@@ -175,6 +175,7 @@ def test_a_query_leaves_nothing_in_its_session(query, one_at_a_time):
     assert results(verdicts) == dict.fromkeys(range(3), "0")
 
 
+@pytest.mark.slow
 def test_a_query_that_fails_hangs_or_ends_its_session_spoils_no_other(query):
     verdicts = query(
         "SELECT CASE WHEN $1::int < 5 THEN pg_sleep(9)::text "

@@ -82,6 +82,7 @@ def test_the_rate_caps_each_run_of_a_query(postgres, set_secrets):
     assert ticks() - began >= 9 / 20  # A query that finds nothing is run again.
 
 
+@pytest.mark.slow
 def test_at_a_low_rate_the_first_checks_finish_and_the_rest_are_not_spent(serve):
     spec = spec_for(serve(two_pages), next="body.next", timeout="4s")
 

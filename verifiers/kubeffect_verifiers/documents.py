@@ -27,10 +27,6 @@ def bounded(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def gather(chunks: Iterable[bytes]) -> bytes:
-    return b"".join(bounded(chunks))
-
-
 def gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
     stream = zlib.decompressobj(zlib.MAX_WBITS | 16)
     try:
