@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kubeffect.api.base import Json
-from kubeffect.api.effect import Effect, Entry, Source, State
+from kubeffect.api.effect import Effect, Entry, Source, State, Verdict
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import Strength
@@ -132,7 +132,10 @@ def _may_be_of_an_earlier_attempt(effect: Effect, push: Push) -> bool:
 
 
 def _had_another_call_in_doubt(effect: Effect) -> bool:
-    listed = {entry.attempt for entry in effect.status.history} - history.never_started(effect)
+    # A doubt that has ended has a definite entry. An unlisted failure may have only a check's.
+    entries = effect.status.history
+    definite = (e for e in entries if not e.evidence or e.evidence.verdict != Verdict.INDETERMINATE)
+    listed = {entry.attempt for entry in definite} - history.never_started(effect)
     calls = (history.arguments_of(effect, n) for n in listed if not _failed_outright(effect, n))
     return any(not is_same_call(Identity.of(effect.spec.attempt), call) for call in calls)
 
