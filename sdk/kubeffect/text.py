@@ -27,8 +27,9 @@ class NotText(ValueError):
     cause = "is not UTF-8 text, nor UTF-16 with a byte order mark"
     advice = "Save it as UTF-8"
 
-    def __init__(self, line: int) -> None:
+    def __init__(self, line: int, *, has_nul: bool = False) -> None:
         super().__init__(f"line {line} {self.cause}. {self.advice}.")
+        self.has_nul = has_nul
         self.line = line
 
 
@@ -79,7 +80,7 @@ def iter_decode(
         for text in webencodings.iter_decode(chunks, encoding, errors)[0]:
             # UTF-16 without its mark can be valid UTF-8, in which nothing would be found.
             if "\0" in text:
-                raise NotText(line + text.count("\n", 0, text.index("\0")))
+                raise NotText(line + text.count("\n", 0, text.index("\0")), has_nul=True)
             line += text.count("\n")
             yield text
     except UnicodeDecodeError as error:

@@ -66,6 +66,7 @@ SHAPES = {
     "thousands": PLAIN.replace("4200.75", '"4,200.75"'),
     "decimal comma": PLAIN.replace(",", ";").replace("4200.75", "4.200,75").replace("7.50", "7,50"),
     "currency": PLAIN.replace("4200.75", "€ 4 200.75"),
+    "exponents": PLAIN.replace("4200.75", "4.20075E+03").replace("7.50", "7.5e0"),
     "another row's unclear amount": PLAIN.replace("7.50", "7.500"),
 }
 
@@ -121,10 +122,11 @@ OTHERS = f"{HEADER}Ann,P0,7.50,\nAnn,P3,7.50,\n"
         (f"{HEADER}1,Bob,7,P1,,\n2,Ann,7,P0,,\n", "on line 2 resembles"),
         ("amount,payee,ref,\n4200.75,Bob, Ltd,P1\n", "on line 2 resembles"),
         (f"Bob,P1,4200.75,\n{OTHERS}", "on line 1 resembles"),
+        (f"Pending\nP1,4200.75\n{OTHERS}", "on line 2 resembles"),
         (f"{OTHERS}Total,P1,4200.75,\n", "on line 4 resembles"),
         (f"{OTHERS}Bob;P1;4200.75;\n", "line 4 ends before"),
         ("Ref,7,Amount,9,x\na,b,c,amount,ref\n1,1,1,4200.75,P1\n", "line 2 is a second header"),
-        (f"{HEADER}Bob,,4200.75,\nTotal,Total,1,\n".replace("Total,T", ",T"), "ref is blank"),
+        (f"{HEADER}Bob,,4200.75,\n,Total,1,\n", "ref is blank"),
     ],
 )
 def test_a_payout_that_may_be_lost_or_misread_is_never_absent(ask, content, why):
@@ -132,6 +134,38 @@ def test_a_payout_that_may_be_lost_or_misread_is_never_absent(ask, content, why)
 
     assert answer.startswith("unknown")
     assert why in answer
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"select": None},
+        {"select": None, "records": "body.filter(r, r.ref == args.ref)"},
+        {"records": "body.filter(r, r.amount != '')"},
+        {"records": "body.map(r, {'ref': r.ref, 'amount': r.amount})"},
+    ],
+)
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"{HEADER}Total,P1,4200.75,\n",
+        f"Bob,P1,4200.75,\n{HEADER}",
+        f"{HEADER}Bob,Ltd,P1,4200.75,\n",
+    ],
+)
+def test_a_row_that_is_taken_for_something_else_is_a_doubt_however_it_is_selected(
+    ask, content, fields
+):
+    assert ask(content, **fields).startswith("unknown")
+    assert ask(f"Statement\n{HEADER}", **fields).startswith("absent")
+
+
+def test_a_line_far_down_a_long_file_counts_as_much(ask):
+    start = HEADER + "".join(f"Ann,Q{n},7.50,\n" for n in range(600))
+
+    assert ask(f"{start}Bob,P1,4200.75,\n").startswith("present: pages=1 records=601 ")
+    assert "on line 602 resembles" in ask(f"{start}Bob,p1,4200.75,\n{start[len(HEADER) :]}")
+    assert "line 602 ends before" in ask(f"{start}Bob\n{start[len(HEADER) :]}")
 
 
 def test_references_that_are_lost_are_noticed_beside_a_column_that_is_not(ask):
@@ -202,6 +236,8 @@ def test_a_number_is_never_guessed(ask, fields, text, number_format):
         ("4200.75", {"numberFormat": "1.234,56"}, "is not a number in the numberFormat 1.234,56"),
         ("42,00,75", {}, "is not a number"),
         (PRIVATE, {}, "is not a number"),
+        ("-Infinity", {}, "is not a number"),
+        ("4.2E+03", {"match": "int(record.amount) == 4200"}, "is not a number"),
         ("", {}, "is blank"),
         ("4.5", {"match": "int(record.amount) == 4"}, "is not a whole number"),
     ],

@@ -50,7 +50,7 @@ def test_the_delimiter_and_the_place_of_the_records_can_be_chosen(volume):
         ("JSONLines", b'{"key": "\xe9"}', "line 1 is not UTF-8 text. Set encoding"),
         ("CSV", b"", "first 50 lines is a header"),
         ("CSV", b"PK\x03\x04", "is a workbook"),
-        ("CSV", b"id,key,amount,status\n\0\0", "line 2 is not UTF-8"),
+        ("CSV", b"id,key,amount,status\n\0\0", "line 2 has a NUL"),
         ("CSV", b"id;key\n", "has no column amount"),
         ("CSV", b"key,key\n", "has the column key twice"),
         ("CSV", b"id,key,amount,status\n1,a,1,done\n2", "line 3 ends before column 2"),
@@ -106,6 +106,12 @@ def test_a_file_past_its_limit_is_refused_unread(volume, form, fields, size, why
     os.truncate(volume / "refunds", size)
 
     assert why in seen(file_spec(form=form, **fields))
+
+
+def test_a_loop_over_too_many_records_says_so(volume):
+    (volume / "refunds").write_text(json.dumps([0] * 10_001))
+
+    assert "records loops over" in seen(file_spec(form="JSON", records="body.filter(r, true)"))
 
 
 def test_a_line_without_end_is_refused(volume):

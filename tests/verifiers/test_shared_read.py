@@ -197,9 +197,9 @@ def pages(chance, oddness):
 @pytest.mark.parametrize("rounds", ROUNDS)
 def test_each_check_gets_the_answer_of_the_plain_judge(rounds, monkeypatch):
     chance, seen = random.Random(rounds), set()
-    monkeypatch.setattr(shared_read, "_QUESTIONS", 0)
+    monkeypatch.setattr(shared_read, "_SHARED_QUESTIONS", 0)
     for _ in range(rounds):
-        monkeypatch.setattr(shared_read, "_FEW", chance.choice([2, 100, 100]))
+        monkeypatch.setattr(shared_read, "_FEW_QUESTIONS", chance.choice([2, 100, 100]))
         oddness = chance.choice([0, 0, 0.3])
         criteria = Criteria(
             select=chance.choice([None, *[condition(chance)] * 20]),
@@ -258,7 +258,7 @@ def test_the_questions_grow_with_rows_plus_checks(select, monkeypatch):
 
 
 def test_a_costly_check_waits_for_the_others_to_be_answered(monkeypatch):
-    monkeypatch.setattr(shared_read, "_QUESTIONS", 0)
+    monkeypatch.setattr(shared_read, "_SHARED_QUESTIONS", 0)
     criteria = Criteria(select="record.ref == key || (args.n == 1 && record.n < key)", match="true")
     events = []
 

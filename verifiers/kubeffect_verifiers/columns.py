@@ -21,8 +21,8 @@ class Columns:
         self.identifying = beside_attempt or self.selecting
         """Those that tell one call's record from another's."""
 
-        # The rest are columns of CSV. If `records` makes maps of its own, those are not rows.
-        self._record_is_row = not trees["records"].builds_a_map()
+        self.record_is_row = not trees["records"].builds_a_map()
+        """The rest are columns of CSV, and `records` may make maps of its own from those."""
         self.named = {
             name
             for field, tree in trees.items()
@@ -37,7 +37,7 @@ class Columns:
 
     def _rows_in(self, field: str) -> set[str]:
         """The variables that stand for a row."""
-        return self._trees[field].items_of("body") | ({"record"} if self._record_is_row else set())
+        return self._trees[field].items_of("body") | ({"record"} if self.record_is_row else set())
 
     def _given_to(self, *functions: str) -> set[str]:
         columns = set()

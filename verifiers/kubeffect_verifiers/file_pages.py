@@ -26,10 +26,11 @@ from kubeffect_verifiers.documents import MAX_BYTES, parse_json
 from kubeffect_verifiers.table_header import undecoded
 from kubeffect_verifiers.tables import Table
 
-MAX_HELD_ROWS = 1_000_000
+MAX_HELD_ROWS = 500_000
 # Each record repeats the column names, and an expression copies them with it.
 MAX_HELD_NAME_CHARACTERS = 128 * 2**20
 _PAGE_RECORDS, _PAGE_CHARACTERS = 256, 64 << 10
+_UTF8 = "the file looks like UTF-8, and encoding says otherwise, so it may have been misread"
 _NO_CONTENT = f'{DELIMITERS} "\r\n\ufeff'
 
 
@@ -47,13 +48,15 @@ class WholeFile:
     """For a JSON document, and for expressions that read `body`."""
 
     def __init__(self, chunks: Iterable[bytes], source: FileSource, columns: Columns) -> None:
-        self._source, self._columns = source, columns
+        self._columns = columns
         self._records = expression("records", source.records)
         if source.format == "JSON":
-            text = _Text(chunks, source)
             with _read_errors(source):
-                whole = "".join(text.lines)
-            self._page = Page([], parse_json(whole), partial=text.doubt(), text=whole)
+                text = "".join(iter_decode(chunks, source.encoding or "utf-8"))
+            is_misread = source.encoding and is_utf8_misread(text, source.encoding)
+            self._page = Page(
+                [], parse_json(text), partial=_UTF8 if is_misread else None, text=text
+            )
         else:
             self._page = _joined(_parts(chunks, source, columns))
         rows = [row for row in self._page.records if isinstance(row, Row)]
@@ -68,8 +71,8 @@ class WholeFile:
     def _records_of(self, binding: Binding) -> list[JsonValue]:
         body = self._page.body
         # CEL copies what it is given several times over, which a large file has no memory for.
-        if self._source.records == "body" and isinstance(body, list):
-            return body
+        if isinstance(found := _member(body, self._records.syntax.steps()), list):
+            return found
         try:
             records = self._records.items({**binding.variables(), "body": body})
         except CelError as error:
@@ -82,6 +85,15 @@ class WholeFile:
             Row(each, 0, self._faults, self._doubt) if isinstance(each, dict) else each
             for each in records
         ]
+
+
+def _member(body: JsonValue, steps: list[str] | None) -> JsonValue:
+    """What `body` or `body.a.b` gives, if the expression is no more than that."""
+    if not steps or steps[0] != "body":
+        return None
+    for step in steps[1:]:
+        body = body.get(step) if isinstance(body, dict) else None
+    return body
 
 
 def _joined(parts: Iterable[tuple[Page, list[str]]]) -> Page:
@@ -139,7 +151,8 @@ def _read_errors(source: FileSource) -> Iterator[None]:
     try:
         yield
     except NotText as error:
-        raise ReadError(f"line {error.line} {undecoded(source)}") from None
+        nul = "has a NUL, so it " if error.has_nul else ""
+        raise ReadError(f"line {error.line} {nul}{undecoded(source)}") from None
     except (LongLine, NotCsv) as error:
         raise ReadError(str(error)) from None
 
@@ -176,7 +189,7 @@ class _Text:
 
     def doubt(self) -> str | None:
         if self._is_utf8:
-            return f"the file looks like UTF-8, which the encoding {self._encoding} would misread"
+            return _UTF8
         return (
             "the file is empty, as it would be after a failed download" if self._is_empty else None
         )

@@ -49,11 +49,6 @@ def observe_each(
                 yield place, failed(binding, error)
 
 
-def pages(source: FileSource, binding: Binding) -> Iterator[Page]:
-    """For one check alone."""
-    yield from _reader(source, Columns(source), _locate(fill(source.path, binding)))(binding)
-
-
 def _observe_file(
     source: FileSource, path: Path, bindings: dict[int, Binding], watch: Watch
 ) -> Iterator[tuple[int, Observation]]:

@@ -13,6 +13,7 @@ from kubeffect_verifiers.columns import Columns
 from kubeffect_verifiers.number_formats import meanings
 
 _SEPARATOR_LINE = re.compile(rf'"?sep=([{DELIMITERS}])', re.IGNORECASE)
+_SCIENTIFIC = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 _ZERO_FRACTION = re.compile(r"\.0+$")
 
 
@@ -125,7 +126,9 @@ class Header:
         elif number_format and any(map(str.isdigit, cell)):
             row[name] = math.nan
             self._fault(row, name, f"is not a number in the numberFormat {number_format}")
-        else:
+        elif name in self._columns.integers or not _SCIENTIFIC.fullmatch(cell):
+            if cell.lstrip("+-").lower() in ("inf", "infinity"):  # double() would take it.
+                row[name] = math.nan
             self._fault(row, name, "is not a number" if cell else "is blank")
 
     def _compare(self, row: Row, name: str, cell: str) -> None:

@@ -7,7 +7,7 @@ or be known to be something else, and where its columns may have slipped it is r
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from pydantic import JsonValue
 
@@ -22,7 +22,7 @@ from kubeffect_verifiers.table_header import Header, find_header, undecoded
 # So many rows show how the file writes one.
 _SAMPLE = 20
 # Each rereading costs as much as a row.
-_FURTHEST_SLIP = 8
+_MOST_SLIPS = 32
 _TOTAL = re.compile(
     r"((grand|sub)[- ]?)?(totals?|sum)( amount| debits?| credits?)?|totaal|totale|(gesamt)?summe"
     r"|gesamt|((opening|closing|ending|final) )?balance|(anfangs|end|schluss)?saldo|solde"
@@ -46,7 +46,9 @@ class Table:
         self._header = header = Header(start, _cells(first.cells), source, columns)
         self._selecting = sorted(header.used[n] for n in columns.selecting & set(header.used))
         self._matching = [header.used[name] for name in columns.matching & set(header.used)]
-        self._can_reread = bool(self._selecting) and source.records == "body"
+        self._can_reread = (
+            bool(self._selecting) and columns.record_is_row and not columns.differ_by_attempt
+        )
         self._suspect(next(iter(header.missing.values()), None))
         for line, _, cells in possible_headers(head[: start - 1], self._delimiter):
             self._above_header(_cells(cells), line)
@@ -83,16 +85,19 @@ class Table:
     def _above_header(self, cells: list[str], line: int) -> None:
         if UNUSABLE_TEXT.search("".join(cells)):
             self._suspect(f"line {line} {undecoded(self._source)}")
-        if len(cells) >= self._header.width and any(cells) and not self._is_total(cells):
-            why = f"line {line}, above the header, may be a row"
-            self._reread(cells, line, range(len(cells) - self._header.width + 1), why)
+        if any(cells):
+            self._reread_note(cells, line, range(-max(self._selecting, default=0), len(cells)))
+
+    def _reread_note(self, cells: list[str], line: int, slips: Iterable[int]) -> None:
+        why = f"line {line} looks like a title or a total, but may be a row"
+        self._reread(cells, line, slips, why if len(cells) >= self._header.width else None)
 
     def _read(self, record: CsvRecord) -> Row | None:
         header, line, cells = self._header, record.line, _cells(record.cells)
         if not self._check_text(record, cells):
             return None
         if self._is_note(cells):
-            self._reread(cells, line, [0], None)
+            self._reread_note(cells, line, [0])
             return None
         if header.is_repeated_by(cells, line):
             self._suspect(f"line {line} is a second header")
@@ -211,14 +216,24 @@ class Table:
         if not self._can_reread:
             self._suspect(why)
             return
-        numbers = self._columns.numbers & self._columns.selecting
-        for slip in islice(slips, _FURTHEST_SLIP):
+        last_text = max((n for n, cell in enumerate(cells) if cell), default=-1)
+        possible = list(takewhile(lambda slip: self._selecting[0] + slip <= last_text, slips))
+        if len(possible) > _MOST_SLIPS:
+            self._suspect(why)
+            return
+        for slip in possible:
             for place in self._selecting if slip else self._selecting[:1]:
-                if place + slip >= 0 and any(moved := cells[place + slip :]):
-                    row = self._header.row(cells[:place] + moved, line)
-                    # Text that is no number is not the call's number.
-                    if all(n not in row.faults or not isinstance(row.get(n), str) for n in numbers):
+                if place + slip >= 0:
+                    row = self._header.row(cells[:place] + cells[place + slip :], line)
+                    if self._could_be_a_call(row):
                         self.rereadings.append(row)
+
+    def _could_be_a_call(self, row: Row) -> bool:
+        """Not with no reference, nor with other text where `select` reads a number."""
+        columns = self._columns
+        unread = columns.numbers & columns.selecting & set(row.faults)
+        has_text = any(isinstance(row.get(name), str) for name in unread)
+        return not has_text and any(map(row.get, columns.identifying))
 
 
 def _head(lines: Iterator[str]) -> list[str]:

@@ -30,6 +30,7 @@ _REASONS = {
     "Applying SELECT": "reads a field of a value that is not an object",
     **dict.fromkeys(("cannot convert", "conversion"), "cannot convert a value to another type"),
     "No matching overloads": "applies an operator or a function to the wrong type",
+    "Iteration budget": "loops over more than about 10,000 items",
 }
 NOT_JSON = "gives a value that JSON cannot hold"
 _NOT_A_CONDITION = "must give true or false"
@@ -104,8 +105,8 @@ class Program:
         try:
             outcome = self._compiled.eval(inputs.activation(self._environment, self.used))
             value = outcome.plain_value()
-        except (RuntimeError, TypeError, ValueError):
-            raise self.error("cannot be evaluated") from None
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise self.error(self._reason(str(error))) from None
         if isinstance(value, bool):  # Spares each rule of each call the checks below.
             return value
         if outcome.type().name() == "ERROR":

@@ -30,9 +30,9 @@ from kubeffect.core.verification.judge import (
 from kubeffect.core.verification.resemblance import Resemblance
 from kubeffect.core.verification.words import WordIndex
 
-# The checks of a read share so many questions to CEL, though each may ask a few. One that needs
-# more is put off to a read of its own. Otherwise none might end before the deadline.
-_QUESTIONS, _FEW = 100_000, 100
+# Each check may ask CEL a few questions, and then draws on those that all share. One that needs
+# still more is put off to a read of its own. Otherwise none might end before the deadline.
+_FEW_QUESTIONS, _SHARED_QUESTIONS = 100, 200_000
 # A person who tries a verifier sees how the first records were read, though they do not matter.
 _RECORDS_SHOWN = 20
 
@@ -72,8 +72,8 @@ class _SharedRead:
         self._open: Mask = (1 << len(bindings)) - 1
         self._looking = self._open
         """Those to which a lookalike would matter."""
-        allowed = max(_FEW, _QUESTIONS // len(bindings)) if len(bindings) > 1 else float("inf")
-        self._questions_left = [allowed] * len(bindings)
+        self._own_questions = [_FEW_QUESTIONS] * len(bindings)
+        self._shared_questions = _SHARED_QUESTIONS if len(bindings) > 1 else float("inf")
         self._to_show = _RECORDS_SHOWN if len(bindings) == 1 else 0
         self._passed_over = 0
 
@@ -140,14 +140,18 @@ class _SharedRead:
         for place in places(self._looking & (in_text | union(1 << each for each in alike))):
             check, found = self._checks[place], alike.get(place, [])
             text = page.text if in_text >> place & 1 else None
-            if text and page.body and len(found) < check.resemblance.enough:
-                self._questions_left[place] -= len(records)  # It will search all of the body.
-            self._ask(place, check.look_at, replace(page, records=found, rereadings=(), text=text))
+            searches_body = text and page.body and len(found) < check.resemblance.enough
+            thinned = replace(page, records=found, rereadings=(), text=text)
+            self._ask(place, check.look_at, thinned, cost=len(records) if searches_body else 1)
 
-    def _ask(self, place: int, question: Callable[..., Any], *arguments: object) -> Any:
-        self._questions_left[place] -= 1
+    def _ask(
+        self, place: int, question: Callable[..., Any], *arguments: object, cost: int = 1
+    ) -> Any:
+        self._own_questions[place] -= cost
+        if self._own_questions[place] < 0:
+            self._shared_questions -= cost
         try:
-            if self._questions_left[place] >= 0:
+            if self._own_questions[place] >= 0 or self._shared_questions >= 0:
                 answer = question(*arguments)
                 if not self._checks[place].wants_lookalikes:
                     self._looking &= ~(1 << place)
