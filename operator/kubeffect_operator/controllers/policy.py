@@ -12,7 +12,7 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.diagnostics import readiness, validation
 from kubeffect.core.diagnostics.validation import PolicyOrVerifier
 from kubeffect.core.effects.attention import DOUBTS, GIVEN_UP
-from kubeffect.core.policy.evaluation import governing
+from kubeffect.core.policy.evaluation import governing, pause_of
 from kubeffect.store.kubernetes.collection import Collection
 from kubeffect.store.protocol import Event
 from kubeffect_operator.indexes import Indexes, Item
@@ -26,6 +26,8 @@ _GATHER_SECONDS = 0.25
 _SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS, _REST_FACTOR = 1.0, 15.0, 4
 # A watch that starts again does not say what was deleted meanwhile.
 _LOOK_AGAIN_SECONDS = 300.0
+# So many doubts came or went between two reviews. A list reads every Effect of the namespace.
+_FLOOD = 5
 
 
 class PolicyController:
@@ -33,6 +35,7 @@ class PolicyController:
         self._store, self._recorder, settings = manager.store, manager.recorder, manager.settings
         self._namespaces = Lane(manager.queue, "policy", self._reconcile)
         self._rests_until: dict[str, float] = {}
+        self._indexed: dict[str, int] = {}
         self.reviewed: dict[str, list[EffectPolicy]] = {}
         self.indexes = Indexes(self._store, settings, self._review_soon)
         for watch in self.indexes.watches:
@@ -64,6 +67,7 @@ class PolicyController:
             self.reviewed[namespace] = policies
         else:
             self.reviewed.pop(namespace, None)
+            self._indexed.pop(namespace, None)
         resources: list[PolicyOrVerifier] = [
             *self._store.policy_source.verifiers(namespace),
             *policies,
@@ -87,12 +91,17 @@ class PolicyController:
 
         An index may lag, so it only says whether a count needs a look. A new count comes from a
         list that is newer than the policy, so no replica replaces another's with an older one.
+        In a flood, any count is old at once, and a list is only for one that pauses or resumes.
         """
         indexes = (self.indexes.attention, self.indexes.silent)
         if all(index.is_current() for index in indexes):
             items = (item for index in indexes for item in index.items())
             counts = _tally((item for item in items if item.namespace == namespace), policies)
+            moved = abs(counts.total() - self._indexed.get(namespace, counts.total()))
+            self._indexed[namespace] = counts.total()
             if all(counts[policy.metadata.name] == policy.status.doubts for policy in policies):
+                return counts
+            if moved >= _FLOOD and not any(_turns_pause(p, counts) for p in policies):
                 return counts
         return _tally((item for index in indexes for item in index.listed(namespace)), policies)
 
@@ -112,6 +121,11 @@ class PolicyController:
             emit("is paused", pause.reason, pause.message)
         elif before and not pause:
             emit("has resumed", "Resumed", "New attempts may start again.", is_warning=False)
+
+
+def _turns_pause(policy: EffectPolicy, counts: Counter[str]) -> bool:
+    counted = policy.replace(status=policy.status.replace(doubts=counts[policy.metadata.name]))
+    return pause_of(counted) != pause_of(policy)
 
 
 def _tally(items: Iterable[Item], policies: list[EffectPolicy]) -> Counter[str]:
