@@ -74,6 +74,12 @@ prometheusRule:
   runbookUrl: docs/guides/runbook.md
   # How long an Effect may need attention before it alerts. A conflict does not wait for this.
   overdueSeconds: 900
+  # Ready work that nobody has acknowledged. Turn it off if no application calls `ledger.ready()`.
+  readyWork:
+    enabled: true
+    overdueSeconds: 900
+    # A regular expression for whole names of actions to leave out, such as 'mail\..*|sms\.send'.
+    ignoreActions: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.
 grafanaDashboard:

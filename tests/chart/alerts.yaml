@@ -81,6 +81,29 @@ tests:
               description: A request for refund in shop has waited for 1h 1m 0s.
               runbook_url: https://wiki.example.com/kubeffect/runbook#kubeffectapprovaloverdue
 
+  - name: ready work alerts once for an action when it is overdue, and not once it is taken up
+    interval: 1m
+    input_series:
+      - series: kubeffect_oldest_ready_age_seconds{pod="a",namespace="shop",action="refund",reason="Failed"}
+        values: 0+60x20 stale
+      - series: kubeffect_oldest_ready_age_seconds{pod="b",namespace="shop",action="refund",reason="Committed"}
+        values: 0+59x20 stale
+      - series: kubeffect_oldest_ready_age_seconds{pod="a",namespace="shop",action="charge",reason="Approved"}
+        values: 5+0x30
+      - series: kubeffect_oldest_ready_age_seconds{pod="a",namespace="shop",action="mail.send",reason="GivenUp"}
+        values: 0+60x30
+    alert_rule_test:
+      - {alertname: KubeffectReadyWorkOverdue, eval_time: 15m}
+      - alertname: KubeffectReadyWorkOverdue
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, action: refund}
+            exp_annotations:
+              summary: Work has its answer, and no application has taken it up.
+              description: Work of refund in shop has been ready for 16m 0s.
+              runbook_url: https://wiki.example.com/kubeffect/runbook#kubeffectreadyworkoverdue
+      - {alertname: KubeffectReadyWorkOverdue, eval_time: 22m}
+
   - name: lapses add up over the replicas, and a restart adds none
     interval: 1m
     input_series:

@@ -47,6 +47,9 @@ def doubt(served):
         raise TimeoutError
 
     served.policy(pauseAfter=1)
+    served.policy("mail", actions=["mail.send"], onDoubt="Silent")
+    with pytest.raises(ZeroDivisionError):
+        served.ledger().call("mail.send", lambda: 1 / 0, key="mail:1")  # This is ready work.
     with pytest.raises(TimeoutError):
         refund()
     return served.effect("refund:1")["metadata"]["name"]
@@ -61,6 +64,15 @@ def test_each_alert_fires_when_it_should_and_only_then(rendered, alerts, tmp_pat
     ]
     covered = {(case["alertname"], "exp_alerts" in case) for case in cases}
     assert covered == {(alert["alert"], fires) for alert in alerts for fires in (True, False)}
+
+
+def test_a_shop_that_resumes_nothing_can_turn_off_that_one_alert(alerts):
+    values = every_option()
+    values["prometheusRule"]["readyWork"] = {"enabled": False}
+
+    rest = the("PrometheusRule", render(values))["spec"]["groups"][0]["rules"]
+
+    assert [each["alert"] for each in alerts if each not in rest] == ["KubeffectReadyWorkOverdue"]
 
 
 def test_each_alert_links_to_its_own_section_of_the_runbook(alerts):
@@ -105,6 +117,7 @@ def test_the_scrape_finds_every_metric_that_the_queries_use(
         ("KubeffectConflict", "resolver", False),
         ("KubeffectPolicyPaused", "resolver", True),
         ("KubeffectAttentionOverdue", "resolver", True),
+        ("KubeffectReadyWorkOverdue", "viewer", False),
         ("KubeffectLeasesLapsing", "resolver", False),
         ("KubeffectChecksInconclusive", "resolver", True),
         ("KubeffectNearCapacity", None, False),

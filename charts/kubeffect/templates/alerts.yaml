@@ -43,6 +43,21 @@ spec:
             summary: A call has waited for approval for over an hour.
             description: {{`"A request for {{ $labels.action }} in {{ $labels.namespace }} has waited for {{ $value | humanizeDuration }}."`}}
             runbook_url: {{ print $runbook "#kubeffectapprovaloverdue" | quote }}
+        {{- with .Values.prometheusRule.readyWork }}
+        {{- if .enabled }}
+        {{- /* This fails on a bad expression, for which Prometheus would drop every rule. */}}
+        {{- $_ := mustRegexMatch (.ignoreActions | default "") "" }}
+        - alert: KubeffectReadyWorkOverdue
+          expr: |-
+            max by (namespace, action) (kubeffect_oldest_ready_age_seconds{action!~{{ .ignoreActions | default "" | quote }}})
+              > {{ .overdueSeconds | int }}
+          labels: {severity: warning}
+          annotations:
+            summary: Work has its answer, and no application has taken it up.
+            description: {{`"Work of {{ $labels.action }} in {{ $labels.namespace }} has been ready for {{ $value | humanizeDuration }}."`}}
+            runbook_url: {{ print $runbook "#kubeffectreadyworkoverdue" | quote }}
+        {{- end }}
+        {{- end }}
         - alert: KubeffectLeasesLapsing
           expr: sum by (namespace) (increase(kubeffect_leases_expired_total[15m])) >= 3
           labels: {severity: warning}
