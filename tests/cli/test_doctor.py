@@ -2,16 +2,19 @@ import http.client
 import json
 import ssl
 from contextlib import closing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import pytest
 
 from kubeffect import LedgerUnavailable
+from kubeffect.api.batching import JobsStatus
 from kubeffect.api.policy import EffectPolicy
+from kubeffect.api.verifier import EffectVerifier
 from kubeffect.checks.doctor import cluster as checks
 from kubeffect.checks.doctor.results import DoctorContext
 from kubeffect.concurrency import ticks
+from kubeffect.core.diagnostics import readiness
 from kubeffect.local.cluster import LocalCluster
 from kubeffect.local.daemon import LOOPBACK
 from kubeffect.manifests import admission
@@ -49,6 +52,26 @@ def those(status, found):
 
 def is_looked_at(space, namespace):
     return KubernetesStore(space.admin).get(EffectPolicy, namespace, "default").status.conditions
+
+
+def test_it_shows_why_a_verifiers_checks_wait(space, provider):
+    space.policy()
+    stored = EffectVerifier.model_validate(space.verifier(provider))
+    later = "2100-01-01T00:00:00Z"
+    backoff = {"until": later, "generation": 1, "cause": "It got a 401."}
+    jobs = JobsStatus.model_validate({"retryAfter": later, "backoff": backoff, "refusal": "Quota."})
+    held_up = stored.replace(status=stored.status.replace(jobs=jobs))
+    status = readiness.status_of(held_up, [], datetime.now(UTC)).to_dict()
+    path = f"{space.path('effectverifiers', 'refunds')}/status"
+    space.admin.request("PATCH", path, {"status": status}, content_type=MERGE_PATCH)
+
+    found = [each for each in results(space, "Policies") if "refunds" in each["message"]]
+
+    assert [(each["status"], each["message"].split()[-1]) for each in found] == [
+        ("problem", "Quota."),
+        ("warning", f"{later}."),
+        ("problem", "401."),
+    ]
 
 
 def test_a_fresh_cluster_is_well_until_its_rules_are_weakened(tmp_path):

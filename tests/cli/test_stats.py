@@ -63,6 +63,7 @@ def test_an_old_effect_that_was_called_lately_counts_as_recent(shop):
             "action": "mail.send",
             "mode": "Observe",
             "states": {"COMMITTED": 1, **idle},
+            "givenUp": 0,
             "seeded": 1,
             "wouldReplay": 1,
             "wouldRefuse": 0,

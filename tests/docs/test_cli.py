@@ -11,7 +11,7 @@ PAGE = read("docs/reference/cli.md")
 
 
 @pytest.mark.parametrize(
-    "name", ["list", "show", "reconcile", "resolve", "approve", "wait", "doctor"]
+    "name", ["list", "show", "reconcile", "resolve", "approve", "wait", "doctor", "evidence"]
 )
 def test_the_reference_names_every_flag(name):
     command = main.get_command(click.Context(main), name)

@@ -67,6 +67,7 @@ CASES = {
     ],
     "warning ShortAbsenceWindow": [verifier(absenceIsFinalAfter="0s")],
     "warning NoComplete": [verifier().replace("complete: status == 200", "maxPages: 1")],
+    "warning SilentDoubts": [policy(verifier="pay", onDoubt="Silent") + verifier()],
     "warning UnusedSetting": [
         policy(lease="2h"),
         policy(approvals={"required": 2}),

@@ -37,6 +37,7 @@ TOOLS = [
         "notExecutedErrors": ["Error executing tool refund: Declined"],
     },
     _REFUND | {"name": "hasty_refund", "timeout": "2s"},
+    _REFUND | {"name": "silent_refund", "action": "shop.silent", "timeout": "2s"},
     _REFUND | {"name": "checked_refund", "action": "shop.checked"},
     _REFUND | {"name": "asked_refund", "action": "shop.asked"},
     _REFUND | {"name": "confirmed_refund", "action": "shop.asked"},

@@ -59,6 +59,7 @@ async def refund(
 
 
 server.tool("hasty_refund")(refund)
+server.tool("silent_refund")(refund)
 server.tool("checked_refund")(refund)
 server.tool("unlisted_refund")(refund)
 server.tool("kubeffect_status")(refund)

@@ -25,6 +25,7 @@ def agent(served, shared_provider):
     ]
     served.policy("refunds", **terms, actions=["shop.refund"], rules=rules)
     served.policy(record=["payment"])
+    served.policy("silent", actions=["shop.silent"], onDoubt="Silent")
     far = [{"when": "args.slot.at > '2099'", "decision": "RequireApproval"}, {"decision": "Allow"}]
     dated = {"actions": ["shop.dated"], "key": "refund:{order}", "record": ["order", "slot"]}
     served.policy("dated", **dated, rules=far)
@@ -287,3 +288,17 @@ def test_the_server_gets_only_the_variables_that_the_config_names(agent, shared_
 def test_the_servers_own_errors_reach_the_client(agent):
     with pytest.raises(MCPError, match="shop://nothing"):
         agent.portal.call(agent.client.read_resource, "shop://nothing")
+
+
+def test_a_doubt_that_is_given_up_tells_the_model_to_carry_on(
+    agent, shared_provider, withheld_replies
+):
+    key = payment()
+
+    first = agent.refund(key, "silent_refund")
+    retry = agent.refund(key, "silent_refund")
+
+    for result in (first, retry):
+        assert outcome(result) == ("not_sure_if_saved", "GivenUp")
+        assert "Carry on" in result.meta[OUTCOME]["message"]
+    assert eventually(lambda: shared_provider.count(key)) == 1

@@ -6,7 +6,7 @@ import pytest
 
 from kubeffect.api.effect import Effect
 from kubeffect.engine.context import LedgerContext
-from kubeffect.services import bulk, query, reconcile
+from kubeffect.services import bulk, query, ready, reconcile
 from kubeffect.services.feed import address
 from kubeffect.store.errors import Unavailable
 from kubeffect.store.target import Target
@@ -92,3 +92,36 @@ def test_an_effect_that_was_deleted_and_made_again_is_not_waited_for(ledger):
     )
 
     assert latest == [None]
+
+
+def keys(batch):
+    return [work.effect.spec.key for work in batch]
+
+
+def settled(ledger, key):
+    doubt(ledger, key)
+    return ledger.resolve(key, "COMMITTED")
+
+
+def test_work_that_became_ready_during_a_gap_is_given_and_the_rest_is_not_repeated(
+    ledger, lossy_context
+):
+    settled(ledger, "a")
+    batches = ready.watch(lossy_context, query.EffectFilter(ready=True))
+
+    first = next(batches)
+    settled(ledger, "b")
+
+    assert (keys(first), keys(next(batches))) == (["a"], ["b"])
+
+
+def test_work_that_was_taken_up_while_its_news_was_on_the_way_is_not_given(ledger):
+    settled(ledger, "a")
+    context = LedgerContext(Target(), "default", store=ledger._store)
+    batches = ready.watch(context, query.EffectFilter(ready=True))
+    next(batches)
+
+    ledger.acknowledge(settled(ledger, "b"))
+    settled(ledger, "c")
+
+    assert keys(next(batches)) == ["c"]

@@ -17,6 +17,10 @@ _SECTIONS: Sections = {
         "wait": ("wait:wait", "Wait for an outcome, and exit with its code."),
         "doctor": ("doctor:doctor", "Check that kubeffect works, and say how to mend it."),
     },
+    "Finishing the work": {
+        "evidence": ("evidence:evidence", "Settle doubts from a provider's file."),
+        "acknowledge": ("ready:acknowledge", "Say that ready work has been taken up."),
+    },
     "Policies and verifiers": {
         "lint": ("lint:lint", "Check them, without a cluster."),
         "certify": ("lint:certify", "Check that every action has a strong enough verifier."),

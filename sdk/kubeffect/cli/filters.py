@@ -17,7 +17,7 @@ DEFAULT = EffectFilter(needs_attention=True)
 """What is chosen when no filter is given."""
 
 # Each of these also chooses Effects that need no attention.
-_WIDENING = ("states", "awaiting_retry", "seeded", "would_replay", "would_refuse")
+_WIDENING = ("states", "awaiting_retry", "ready", "seeded", "would_replay", "would_refuse")
 
 
 def _action(text: str) -> str:
@@ -81,6 +81,11 @@ def filter_options(command: Command) -> Command:
         "--awaiting-retry",
         is_flag=True,
         help="Doubts that were settled as FAILED, and that a retry would now run.",
+    )
+    @click.option(
+        "--ready",
+        is_flag=True,
+        help="Work that was held up and has its answer, until the application acknowledges it.",
     )
     @click.option("--all", "everything", is_flag=True, help="Also those that need no attention.")
     @functools.wraps(command)

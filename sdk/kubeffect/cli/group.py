@@ -39,7 +39,7 @@ class Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, part in self._sections.items():
             with formatter.section(heading):
-                formatter.write_dl([(f"{name:<10}", entry[1]) for name, entry in part.items()])
+                formatter.write_dl([(f"{name:<11}", entry[1]) for name, entry in part.items()])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As with kubectl, its flags may come before the command, and `-o=json` is `-o json`."""

@@ -18,12 +18,13 @@ from kubeffect.cli.output import (
     print_effect,
     print_effects,
 )
+from kubeffect.cli.ready import print_list, print_watch
 from kubeffect.core.effects import adoption
-from kubeffect.core.effects.attention import attention_of
+from kubeffect.core.effects.attention import GIVEN_UP, attention_of, is_given_up
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.core.policy import retries
 from kubeffect.engine.context import LedgerContext
-from kubeffect.services import query
+from kubeffect.services import query, ready
 from kubeffect.services.policy import SpecReader, spec_reader
 from kubeffect.services.query import EffectFilter, since
 from kubeffect.services.resolve import sheet
@@ -36,7 +37,7 @@ _NONE = "<none>"
 @adoption_options
 @click.option("--summary", is_flag=True, help="Count them by action and reason.")
 @click.option("--watch", "-w", is_flag=True, help="Then print each change, until interrupted.")
-@output_option("wide", "csv", *OBJECT_FORMATS)
+@output_option("wide", "csv", "jsonl", *OBJECT_FORMATS)
 @ledger_options("viewer", allow_all=True)
 def list_(
     ledger: LedgerContext, chosen: EffectFilter, summary: bool, watch: bool, output: str | None
@@ -45,22 +46,40 @@ def list_(
 
     A lapsed lease is listed as AMBIGUOUS, even while the operator is down. `-o csv` has empty
     `outcome` and `reason` columns, to fill in for `resolve -f`.
+
+    `--ready --watch -o jsonl` prints a line whenever work becomes ready, with its context and the
+    receipt that `acknowledge` takes.
     """
     if summary and (watch or output not in (None, "json", "yaml")):
         raise click.UsageError("--summary goes with -o json or -o yaml, and not with --watch.")
     if watch and output == "csv":
         raise click.UsageError("-o csv does not go with --watch. Leave one out.")
+    if output == "jsonl" and not chosen.ready:
+        raise click.UsageError("-o jsonl goes with --ready. Otherwise use -o json.")
+    if chosen.ready and watch:
+        print_watch(ledger, chosen, output)
+    elif chosen.ready and not summary:
+        if not (found := ready.search(ledger, chosen)):
+            _say_that_none_match(chosen, chosen.namespace(ledger))
+        print_list(found, chosen, output, ledger.now())
+    else:
+        _list(ledger, chosen, summary, watch, output)
+
+
+def _list(
+    ledger: LedgerContext, chosen: EffectFilter, summary: bool, watch: bool, output: str | None
+) -> None:
     effects = query.search(ledger, chosen)
     if not effects:
         _say_that_none_match(chosen, chosen.namespace(ledger))
     hidden = [] if output == "wide" else ["ATTEMPT", "HOST", "NAME", "ARGUMENTS"]
     if not (chosen.would_replay or chosen.would_refuse):
         hidden += ["WOULD-REPLAY", "WOULD-REFUSE"]
-    if not (watch or any(map(_note, effects))):
+    if not (watch or any(_note(effect, ledger.now()) for effect in effects)):
         hidden += ["NOTE"]
     table = TablePrinter(hidden if chosen.everywhere else ["NAMESPACE", *hidden])
     if summary:
-        _summarise(ledger, effects, table, output)
+        _summarise(ledger, chosen, effects, table, output)
     elif watch:
         _print_each(ledger, effects, table, output)
         for effect in query.changes(ledger, chosen, effects):
@@ -78,6 +97,7 @@ def _say_that_none_match(chosen: EffectFilter, namespace: str | None) -> None:
     where = f"the namespace {namespace}" if namespace else "any namespace"
     if replace(chosen, everywhere=False) != DEFAULT:
         needy = " that needs attention" if chosen.needs_attention else ""
+        needy = " that is ready" if chosen.ready else needy
         click.echo(f"No Effect{needy} in {where} matches.", err=True)
         if chosen.would_refuse not in (None, query.ANY_REASON):
             click.echo(f"For the reasons that were counted: {hint(namespace, 'stats')}", err=True)
@@ -102,8 +122,10 @@ def _attention(effect: Effect, spec_of: SpecReader, now: datetime) -> str | None
     return query.APPROVED if query.is_approved(effect, spec_of, now) else attention_of(effect, now)
 
 
-def _note(effect: Effect) -> str | None:
+def _note(effect: Effect, now: datetime) -> str | None:
     """What the state alone would hide."""
+    if is_given_up(effect, now):
+        return GIVEN_UP
     return "Seeded" if adoption.is_seeded(effect) else retries.block_of(effect)
 
 
@@ -117,7 +139,7 @@ def _row(effect: Effect, attention: str | None, now: datetime) -> dict[str, str]
         "STATE": known_state(effect, now),
         "ATTENTION": attention or _NONE,
         "AGE": age(now - since(effect, now)),
-        "NOTE": _note(effect) or _NONE,
+        "NOTE": _note(effect, now) or _NONE,
         "WOULD-REPLAY": str(adoption.would_replay(effect)),
         "WOULD-REFUSE": ",".join(f"{reason}={count}" for reason, count in reasons) or "0",
         "ATTEMPT": str(attempt.number),
@@ -127,17 +149,27 @@ def _row(effect: Effect, attention: str | None, now: datetime) -> dict[str, str]
     }
 
 
+def _reason(effect: Effect, spec_of: SpecReader, now: datetime) -> str:
+    if is_given_up(effect, now):
+        return GIVEN_UP
+    return retries.block_of(effect) or _attention(effect, spec_of, now) or known_state(effect, now)
+
+
 def _summarise(
-    ledger: LedgerContext, effects: list[Effect], table: TablePrinter, output: str | None
+    ledger: LedgerContext,
+    chosen: EffectFilter,
+    effects: list[Effect],
+    table: TablePrinter,
+    output: str | None,
 ) -> None:
     """`effects` are oldest first."""
     groups: dict[tuple[str, str, str], list[datetime]] = {}
     now, spec_of = ledger.now(), spec_reader(ledger)
     for effect in effects:
-        reason = retries.block_of(effect) or _attention(effect, spec_of, now)
-        reason = reason or known_state(effect, now)
+        work = ready.work_of(effect, spec_of, now) if chosen.ready else None
+        reason = work.reason if work else _reason(effect, spec_of, now)
         labels = (effect.metadata.namespace, effect.spec.action, reason)
-        groups.setdefault(labels, []).append(since(effect, now))
+        groups.setdefault(labels, []).append(chosen.since_of(effect, spec_of, now))
     data, rows = [], []
     for (namespace, action, why), times in groups.items():
         group = {"namespace": namespace, "action": action, "reason": why}

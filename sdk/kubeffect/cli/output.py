@@ -107,6 +107,12 @@ def progress_bar(items: Iterable[T], total: int, label: str) -> Iterator[T]:
             click.echo(f"{label}: {done:,} of {total:,}", err=True)
 
 
+def beside_progress(line: str) -> None:
+    """Prints a result while a bar may be on the screen."""
+    click.echo("\r\033[K" if sys.stderr.isatty() else "", err=True, nl=False)
+    click.echo(visible(line))
+
+
 def styled(text: str, colour: str | None = None, *, bold: bool = False) -> str:
     """Made visible, then coloured. `click.echo` drops the colour unless it prints to a terminal."""
     if os.environ.get("NO_COLOR") or not (colour or bold):

@@ -89,6 +89,8 @@ def explain(
     else:
         for name, value in facts.items():
             text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
-            click.echo(f"{name.capitalize() + ':':<10}{visible(' '.join(text.splitlines()))}")
+            click.echo(
+                f"{name[0].upper() + name[1:] + ':':<10}{visible(' '.join(text.splitlines()))}"
+            )
     if not is_allowed:
         sys.exit(_REFUSED)

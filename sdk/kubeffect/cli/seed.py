@@ -1,4 +1,3 @@
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import IO
@@ -6,7 +5,15 @@ from typing import IO
 import click
 
 from kubeffect.cli.options import ledger_options
-from kubeffect.cli.output import TablePrinter, counted, hint, progress_bar, tally, warn
+from kubeffect.cli.output import (
+    TablePrinter,
+    beside_progress,
+    counted,
+    hint,
+    progress_bar,
+    tally,
+    warn,
+)
 from kubeffect.core.messages.display import visible
 from kubeffect.core.seeds import Seed, SeedOutcome
 from kubeffect.engine.context import LedgerContext
@@ -73,9 +80,7 @@ def seed(ledger: LedgerContext, source: IO[bytes], dry_run: bool, **waivers: boo
             if outcome is SeedOutcome.OTHER_RESULT:
                 other_results.append(row.line)
             if remark := _REMARKS.get(outcome):
-                said = f"line {row.line}: {row.seed.key}: {remark.format(action=action)}"
-                click.echo("\r\033[K" if sys.stderr.isatty() else "", err=True, nl=False)
-                click.echo(visible(said))
+                beside_progress(f"line {row.line}: {row.seed.key}: {remark.format(action=action)}")
     finally:
         _summarise(counts, len(seeds), ledger.namespace, dry_run)
     if other_results:

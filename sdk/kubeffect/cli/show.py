@@ -26,7 +26,7 @@ from kubeffect.cli.output import (
 )
 from kubeffect.cli.timeline import moment
 from kubeffect.core.effects import adoption, history
-from kubeffect.core.effects.attention import attention_of
+from kubeffect.core.effects.attention import GIVEN_UP, attention_of, is_given_up
 from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.leases import note_lapse
 from kubeffect.core.effects.resolutions import disputes_failure
@@ -37,7 +37,8 @@ from kubeffect.core.seeds import was_created_by_seed
 from kubeffect.core.verification.evidence import open_request
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services.policy import spec_reader
-from kubeffect.services.query import APPROVED, is_approved, since
+from kubeffect.services.query import APPROVED, has_kept_evidence, is_approved, readiness, since
+from kubeffect.services.ready import Receipt
 
 _ENTRIES_ON_A_SCREEN = 10
 _MEANINGS = {
@@ -124,6 +125,8 @@ def _state(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
     need = f" ({cell(attention)} for {age(now - since(effect, now))})" if attention else ""
     if is_approved(effect, lambda _: policy, now):
         need = f" ({APPROVED})"
+    elif is_given_up(effect, now):
+        need = f" ({GIVEN_UP})"
     yield f"{_label('State')}{cell(state)}{need}"
     yield f"{_label('')}{_meaning(effect, policy, now)}"
     if policy and policy.observes:
@@ -138,6 +141,8 @@ def _meaning(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> 
         return "A person says that it happened after all, so retries are refused."
     if is_approved(effect, lambda _: policy, now):
         return "It is approved, and runs when its caller comes back."
+    if is_given_up(effect, now):
+        return "Nobody knows whether it happened. It was given up: its key stays blocked."
     if state is State.FAILED and policy and attempt.number >= (policy.max_attempts or math.inf):
         return "It did not happen. A retry is refused until the policy's maxAttempts is raised."
     if state is State.FAILED and approvals.was_ever_denied(effect):
@@ -157,6 +162,11 @@ def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
         yield from _wrapped("Condition", f"{condition.type}: {condition.message}")
     if state is State.EXECUTING and status.lease_expires_at:
         yield "Lease", f"until {moment(status.lease_expires_at)} UTC"
+    if has_kept_evidence(effect, now):
+        yield "Evidence", "The provider says that it happened. That settles any doubt."
+    if ready := readiness(effect, lambda _: policy, now):
+        yield "Ready", f"{ready.reason} for {age(now - ready.since)}, and not yet acknowledged"
+        yield "Receipt", str(Receipt.of(effect))
     if state is not State.EXECUTING or history.worker_gone(effect):
         for index, sentence in enumerate(timeline.worker_account(effect)):
             yield from _wrapped("" if index else "Worker", sentence)

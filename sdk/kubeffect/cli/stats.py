@@ -64,6 +64,7 @@ def _data(row: ActionStats) -> Json:
         "action": row.action,
         "mode": row.mode,
         "states": {state: counts.states[state] for state in _STATES},
+        "givenUp": counts.given_up,
         "seeded": counts.seeded,
         "wouldReplay": counts.would_replay,
         "wouldRefuse": counts.would_refuse.total(),
@@ -91,6 +92,9 @@ def _reason_rows(row: ActionStats) -> Iterator[dict[str, str]]:
 def _notes(found: list[ActionStats], namespace: str | None, only: tuple[str, ...]) -> Iterator[str]:
     if any(row.mode is Mode.OBSERVE for row in found):
         yield "An action in Observe mode is not protected: every call runs."
+    if given_up := sum(row.counts.given_up for row in found):
+        listing = hint(namespace, "list", "--state", State.AMBIGUOUS, *only)
+        yield f"Of the AMBIGUOUS, {given_up:,} given up and in need of nobody: {listing}"
     if any(row.counts.would_replay for row in found):
         yield f"Keys that would replay: {hint(namespace, 'list', '--would-replay', *only)}"
     if any(row.counts.would_refuse for row in found):

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from kubeffect.api.effect import Effect, Entry, Source
+from kubeffect.api.effect import Effect, Entry, Source, State
 from kubeffect.cli.output import TablePrinter, for_this_cluster
 from kubeffect.core.effects import history, workers
+from kubeffect.core.effects.attention import is_silent
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import SETTLED, has_lapsed
 from kubeffect.engine import processes
 
 _HEADINGS = ("TIME (UTC)", "ATTEMPT", "STATE", "WHAT")
+_GIVEN_UP = "it was given up, under onDoubt: Silent"
+_ACCOUNT = "system:serviceaccount:"
 _WORDS: dict[str, str] = {
     Reason.REQUESTED: "asked for approval",
     Reason.DENIED: "denied it",
@@ -48,6 +51,9 @@ def lines(effect: Effect, now: datetime, limit: int | None) -> list[str]:
     if has_lapsed(effect, now) and (end := effect.status.lease_expires_at):
         lapse = (moment(end), str(effect.spec.attempt.number), "", "the lease ended with no report")
         rows.insert(sum(at <= end for at, _ in rows), (end, [lapse]))
+    if is_silent(effect, now) and (ready := effect.status.ready):
+        end_of_it = (moment(ready.at), str(effect.spec.attempt.number), "", _GIVEN_UP)
+        rows.insert(sum(at <= ready.at for at, _ in rows), (ready.at, [end_of_it]))
     if not rows:
         return ["No history is stored. A backup tool may have dropped its status."]
     table = (dict(zip(_HEADINGS, row, strict=True)) for _, group in rows for row in group)
@@ -58,10 +64,14 @@ def lines(effect: Effect, now: datetime, limit: int | None) -> list[str]:
 
 def _rows(entry: Entry) -> Iterator[tuple[str, ...]]:
     evidence = entry.evidence
-    who = entry.by.removeprefix("system:serviceaccount:")
+    who = entry.by.removeprefix(_ACCOUNT)
     if evidence:
         who = f"verifier {evidence.verifier}" if evidence.verifier else f"hook {evidence.hook}"
+    if evidence and evidence.source:
+        who = f"evidence from {evidence.source}"
     what = f"{who} {_WORDS.get(entry.reason, entry.reason)}"
+    if evidence and evidence.source and entry.reason == Reason.CONFLICTING:
+        what = f"{who} said {evidence.observed}, which goes against the record"
     if entry.message:
         what += f"{'' if entry.reason == Reason.RAISED else ':'} {entry.message}"
     yield moment(entry.at), str(entry.attempt), entry.state, what
@@ -73,8 +83,13 @@ def _details(entry: Entry) -> Iterator[str]:
     if evidence := entry.evidence:
         summary = f": {evidence.summary}" if evidence.summary else ""
         yield f"{evidence.verdict}, {evidence.strength}{summary}"
+        if evidence.source:
+            yield f"pushed by {entry.by.removeprefix(_ACCOUNT)}"
+        if entry.reason == Reason.PRESENT and entry.state is State.EXECUTING:
+            yield "kept, to settle a doubt if one comes"
         if evidence.finality_ref:
-            yield f"final by {evidence.finality_ref}"
+            is_final = entry.reason == Reason.FINALLY_ABSENT or not evidence.source
+            yield f"{'final by' if is_final else 'it cites'} {evidence.finality_ref}"
     if entry.approved:
         for user, approval in entry.approved.approvals.items():
             yield f"approved by {user}" + (f": {approval.reason}" if approval.reason else "")

@@ -9,6 +9,7 @@ from kubeffect.cli.exec.codes import ExitCode
 from kubeffect.cli.lookup import complete_effect
 from kubeffect.cli.options import duration, ledger_options
 from kubeffect.cli.output import OBJECT_FORMATS, cell, hint, output_option, print_effect
+from kubeffect.core.effects.attention import is_given_up
 from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.core.messages.display import visible
 from kubeffect.core.policy import retries
@@ -59,6 +60,8 @@ def wait(
         click.echo(block.sentence, err=True)
     elif effect and query.is_approved(effect, spec_reader(ledger), ledger.now()):
         click.echo("It is approved, and runs when its caller comes back.", err=True)
+    elif effect and is_given_up(effect, ledger.now()):
+        click.echo("It was given up, so nobody is asked to settle it.", err=True)
     if effect and in_conflict(effect):
         command = hint(namespace, "show", effect.metadata.name)
         click.echo(f"It has a Conflict, which a person must resolve.\nNext: {command}", err=True)

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.core.effects import attention
 from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.policy.retries import RetryBlock, block_of
@@ -21,6 +22,7 @@ class CallOutcome(StrEnum):
     CONFLICT = "Conflict"
     RUNNING = "LeaseLive"
     UNKNOWN = "OutcomeUnknown"
+    GIVEN_UP = attention.GIVEN_UP
     AWAITING_APPROVAL = "AwaitingApproval"
     DENIED = "Denied"
     FAILED = "Failed"
@@ -55,6 +57,8 @@ def standing(effect: Effect, now: datetime) -> CallOutcome:
         return CallOutcome.CONFLICT
     if disputes_failure(effect):
         return CallOutcome.UNKNOWN
+    if attention.is_given_up(effect, now):
+        return CallOutcome.GIVEN_UP
     if block := block_of(effect):
         return CallOutcome.DENIED if block is RetryBlock.DENIED else CallOutcome(block.value)
     if confirmed(effect):
@@ -66,7 +70,8 @@ def standing(effect: Effect, now: datetime) -> CallOutcome:
 
 def may_ask_for_check(effect: Effect, now: datetime) -> bool:
     """Each request costs a Job, and an agent may ask in a loop."""
-    if standing(effect, now) not in (CallOutcome.UNKNOWN, CallOutcome.UNCONFIRMED):
+    open_to_evidence = (CallOutcome.UNKNOWN, CallOutcome.GIVEN_UP, CallOutcome.UNCONFIRMED)
+    if standing(effect, now) not in open_to_evidence:
         return False
     answer = effect.status.last_handled_reconcile
     return open_request(effect) is None and (answer is None or now - answer.at >= CHECK_INTERVAL)

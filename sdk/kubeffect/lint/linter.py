@@ -35,6 +35,7 @@ _SEVERITIES: dict[Code, Severity] = {
     Code.SHORT_ABSENCE_WINDOW: "warning",
     Code.NO_COMPLETE: "warning",
     Code.UNUSED_SETTING: "warning",
+    Code.SILENT_DOUBTS: "warning",
     Code.PLAIN_CREDENTIAL: "warning",
 }
 _VERIFIER_FIELD = "spec.verification.verifier"

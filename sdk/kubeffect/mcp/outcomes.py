@@ -28,6 +28,10 @@ _ADVICE: dict[str, str] = {
     CallOutcome.CONFLICT: f"The evidence about it conflicts. {_NO_WAY_ROUND} Tell a person.",
     CallOutcome.RUNNING: f"It is still running. {_NO_WAY_ROUND} Call kubeffect_status later.",
     CallOutcome.UNKNOWN: f"Nobody knows whether it happened. {_NO_WAY_ROUND} {_ASK}",
+    CallOutcome.GIVEN_UP: (
+        f"Nobody knows whether it happened, and nobody will look. {_NO_WAY_ROUND} Carry on with "
+        "the rest, and say that this is uncertain."
+    ),
     CallOutcome.AWAITING_APPROVAL: (
         "It has not run, and waits for a person's approval. Once it has that, make the same call."
     ),

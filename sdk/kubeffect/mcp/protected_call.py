@@ -52,6 +52,7 @@ class ProtectedCall:
         self._name: str | None = None
         self._was_claimed = False
         self._is_observed = False
+        self._is_silent = False
 
     async def run(self, records: Records) -> Json | ErrorData:
         try:
@@ -67,7 +68,8 @@ class ProtectedCall:
             return self._for_client(outcome) or outcome.on(self.exchange.answer)
         except tuple(_WHY) as error:
             why = next(why for kind, why in _WHY.items() if isinstance(error, kind))
-            return self._outcome(CallOutcome.UNKNOWN, why).on(self.exchange.answer)
+            doubt = CallOutcome.GIVEN_UP if self._is_silent else CallOutcome.UNKNOWN
+            return self._outcome(doubt, why).on(self.exchange.answer)
         answer, note = self.exchange.answer, ""
         if not (self._was_claimed or self._is_observed):
             answer, note = replays.replay(result, self._listed)
@@ -97,6 +99,7 @@ class ProtectedCall:
             frame = running.get()
             assert frame is not None
             self._was_claimed, self._is_observed = True, frame.held.policy.observes
+            self._is_silent = bool(frame.held.attempt.silent) and not self._is_observed
             return await self.exchange.run({IDEMPOTENCY_KEY: frame.attempt.idempotency_key})
 
         tool, exchange = self._tool, self.exchange

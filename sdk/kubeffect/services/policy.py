@@ -55,7 +55,7 @@ def explain(
     if isinstance(policy, EffectPolicy):
         if policy.spec.observes:
             facts |= {"mode": policy.spec.mode, "note": _RUNS_ANYWAY}
-        facts["policy"] = policy.metadata.name
+        facts |= {"policy": policy.metadata.name, "onDoubt": policy.spec.on_doubt}
         if decision.rule is not None and policy.spec.rules:
             facts |= {"rule": decision.rule, "when": policy.spec.rules[decision.rule].when}
         if policy.spec.key is not None:

@@ -10,7 +10,7 @@ from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.api.policy import Approvals, matches_action
 from kubeffect.api.run import EffectRun, RunOutcome
 from kubeffect.concurrency import pauses
-from kubeffect.core.effects import adoption, attention
+from kubeffect.core.effects import adoption, attention, kept
 from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.leases import note_lapse
@@ -63,11 +63,16 @@ class EffectFilter:
             and (not self.awaiting_retry or retries.awaits_retry(effect))
             and (not self.needs_attention or attention_of(effect, now) is not None)
             and (not self.ready or readiness(effect, spec_of, now) is not None)
-            and (start is None or since(effect, now) >= start)
+            and (start is None or self.since_of(effect, spec_of, now) >= start)
             and (not self.seeded or adoption.is_seeded(effect))
             and (not self.would_replay or adoption.would_replay(effect) > 0)
             and (self.would_refuse is None or _would_refuse(effect, self.would_refuse))
         )
+
+    def since_of(self, effect: Effect, spec_of: SpecReader, now: datetime) -> datetime:
+        """Ready work is as old as its answer."""
+        found = readiness(effect, spec_of, now) if self.ready else None
+        return found.since if found else since(effect, now)
 
     def namespace(self, ledger: LedgerContext) -> str | None:
         return None if self.everywhere else ledger.namespace
@@ -93,6 +98,11 @@ class EffectFilter:
 
 def _would_refuse(effect: Effect, wanted: str) -> bool:
     return any(wanted.lower() in (ANY_REASON, r.lower()) for r in adoption.would_refuse(effect))
+
+
+def has_kept_evidence(effect: Effect, now: datetime) -> bool:
+    """Whether a `present` that came under its lease would settle a doubt."""
+    return kept.settle(effect, max(now, effect.status.lease_expires_at or now)) is not None
 
 
 def is_approved(effect: Effect, spec_of: SpecReader, now: datetime) -> bool:
@@ -122,26 +132,30 @@ def matching(
     ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False
 ) -> Iterator[Effect]:
     """In no order. With `needs_attention` or `ready`, one may come twice."""
-    candidates, spec_of = _candidates(ledger, chosen, may_be_stale), spec_reader(ledger)
-    return (effect for effect in candidates if chosen.matches(effect, spec_of, ledger.now()))
+    found, spec_of = candidates(ledger, chosen, may_be_stale), spec_reader(ledger)
+    return (effect for effect in found if chosen.matches(effect, spec_of, ledger.now()))
 
 
 def find(ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False) -> list[Effect]:
     """The matching Effects as they are stored, oldest first."""
     found = {address(effect): effect for effect in matching(ledger, chosen, may_be_stale)}
-    now = ledger.now()
-    return sorted(found.values(), key=lambda effect: (since(effect, now), effect.metadata.name))
+    now, spec_of = ledger.now(), spec_reader(ledger)
+    return sorted(found.values(), key=lambda e: (chosen.since_of(e, spec_of, now), e.metadata.name))
 
 
 def search(ledger: LedgerContext, chosen: EffectFilter) -> list[Effect]:
     """`find` for a person: it may be a moment old, and a mistyped namespace is an error."""
-    found = find(ledger, chosen, may_be_stale=True)
+    # Ready work is read by programs, which act on it.
+    found = find(ledger, chosen, may_be_stale=not chosen.ready)
     if not (found or chosen.everywhere):
         require_namespace(ledger)
     return found
 
 
-def _candidates(ledger: LedgerContext, chosen: EffectFilter, cached: bool) -> Iterator[Effect]:
+def candidates(
+    ledger: LedgerContext, chosen: EffectFilter, cached: bool = False
+) -> Iterator[Effect]:
+    """Every match, among others."""
     for query in chosen.queries(ledger):
         # A cache does not page, and nearly every Effect is COMMITTED.
         is_few = bool(query.attention or (query.states and State.COMMITTED not in query.states))
@@ -236,14 +250,13 @@ def changes(ledger: LedgerContext, chosen: EffectFilter, listed: list[Effect]) -
         counted = effect.status.observed if chosen.would_replay or chosen.would_refuse else None
         spec, block = effect.spec, retries.block_of(effect)
         state, attention = known_state(effect, now), attention_of(effect, now)
-        why_ready = readiness(effect, spec_reader(ledger), now) if chosen.ready else None
-        return state, attention, spec.attempt.number, spec.approvals, block, counted, why_ready
+        return state, attention, spec.attempt.number, spec.approvals, block, counted
 
     shown = {effect.metadata.uid: (effect, gist(effect, ledger.now())) for effect in listed}
     running: dict[Address, Effect] = {}
 
     def read_again() -> Iterable[Effect]:
-        found = {address(effect): effect for effect in _candidates(ledger, chosen, cached=False)}
+        found = {address(effect): effect for effect in candidates(ledger, chosen)}
         feed.refresh({address(effect) for effect, _ in shown.values()} - found.keys())
         return found.values()
 

@@ -7,7 +7,7 @@ from functools import cache
 
 from kubeffect.api.effect import Effect, State
 from kubeffect.api.policy import Mode
-from kubeffect.core.effects import adoption
+from kubeffect.core.effects import adoption, attention
 from kubeffect.core.effects.transitions import known_state
 from kubeffect.core.policy.evaluation import Denial, governing
 from kubeffect.engine.context import LedgerContext
@@ -17,6 +17,8 @@ from kubeffect.services import query
 @dataclass
 class Counts:
     states: Counter[State] = field(default_factory=Counter)
+    given_up: int = 0
+    """How many of the doubts ask for no attention."""
     seeded: int = 0
     """How many of the committed Effects record work that was done before kubeffect."""
     would_replay: int = 0
@@ -25,6 +27,7 @@ class Counts:
 
     def add(self, effect: Effect, now: datetime) -> None:
         self.states[known_state(effect, now)] += 1
+        self.given_up += attention.is_given_up(effect, now)
         self.seeded += adoption.is_seeded(effect)
         self.would_replay += adoption.would_replay(effect)
         self.would_refuse += adoption.would_refuse(effect)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from kubeffect.api.policy import EffectPolicy, OnDoubt
 from kubeffect.api.times import format_duration
 from kubeffect.checks.doctor.results import (
     CheckResult,
@@ -89,8 +90,16 @@ def _readiness(context: DoctorContext, resource: PolicyOrVerifier) -> Iterator[C
         if (condition.type, condition.status) == (readiness.READY, "False"):
             fix = f"Fix its manifest, or: kubectl edit {subject} -n {meta.namespace}"
             yield problem(f"{subject} is not Ready. {condition.message}", fix)
+        elif (condition.type, condition.status) == (readiness.DEGRADED, "True"):
+            fix = "Fix that cause. Its checks back off meanwhile, and none is lost."
+            yield problem(f"{subject} settles no doubts. {condition.message}", fix)
+        elif (condition.type, condition.status) == (readiness.THROTTLED, "True"):
+            fix = "They go on by themselves. If this is frequent, lower its maxRequestsPerSecond."
+            yield warning(f"The checks of {subject} wait. {condition.message}", fix)
     if pause := readiness.paused(status):
         listing = f"{context.program} list -n {meta.namespace}"
+        if isinstance(resource, EffectPolicy) and resource.spec.on_doubt is OnDoubt.SILENT:
+            listing += " --state AMBIGUOUS"  # They count, though they need no attention.
         fix = f"Settle its doubts, or set `paused: false`: see `{listing}`."
         yield problem(f"{subject} refuses new attempts. {pause.message}", fix)
 

@@ -173,6 +173,8 @@ def _conclude(context: LedgerContext, key: str, execution: Execution) -> int:
         return execution.ending.shell_code if execution.ending else code
     if code == ExitCode.AMBIGUOUS:
         why = "Nobody knows what it did, so it will not run again until that is settled."
+        if permit and permit.attempt.silent:
+            why = "Nobody knows what it did. Its policy gives such a doubt up, and blocks the key."
     elif (effect := _read(context, key)) and _is_in_doubt(effect, context.now()):
         why = "But its attempt had lost the key by then, and the record is in doubt."
     else:

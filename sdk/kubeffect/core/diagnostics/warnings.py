@@ -6,7 +6,15 @@ from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 
-from kubeffect.api.policy import Decision, EffectPolicy, EffectPolicySpec, Rule, Verification, When
+from kubeffect.api.policy import (
+    Decision,
+    EffectPolicy,
+    EffectPolicySpec,
+    OnDoubt,
+    Rule,
+    Verification,
+    When,
+)
 from kubeffect.api.times import format_duration
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.cel.program import CelError
@@ -33,6 +41,12 @@ def on_policy(policy: EffectPolicy, verifier: EffectVerifier | None) -> Iterator
     if policy.spec.observes:
         message = "every call runs, and nothing is protected. Remove it to enforce the policy."
         yield Diagnostic(Code.NOT_ENFORCED, "spec.mode", message)
+    if policy.spec.on_doubt is OnDoubt.SILENT and policy.spec.verifier:
+        message = (
+            "callers carry on before the verifier has answered, and nobody is told if it cannot. "
+            "Silent is for calls that nothing can look up. Remove it."
+        )
+        yield Diagnostic(Code.SILENT_DOUBTS, "spec.onDoubt", message)
     yield from _unreachable_rules(policy.spec.rules or ())
     yield from _blind_approvals(policy.spec)
     yield from _short_retention(policy.spec, verifier)

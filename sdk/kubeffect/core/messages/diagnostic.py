@@ -39,6 +39,7 @@ class Code(StrEnum):
     SHORT_ABSENCE_WINDOW = "ShortAbsenceWindow"
     NO_COMPLETE = "NoComplete"
     UNUSED_SETTING = "UnusedSetting"
+    SILENT_DOUBTS = "SilentDoubts"
     PLAIN_CREDENTIAL = "PlainCredential"
     NOT_ENFORCED = "NotEnforced"
 

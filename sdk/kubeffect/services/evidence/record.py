@@ -1,12 +1,15 @@
 """Record one piece of pushed evidence. It needs no operator, and creates nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.effects import history
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.messages.display import visible
+from kubeffect.core.policy.evaluation import Denial
 from kubeffect.core.verification import pushed
 from kubeffect.core.verification.arguments import compare
 from kubeffect.core.verification.pushed import Push
@@ -49,7 +52,12 @@ def key_of(ledger: LedgerContext, push: Push, known: Owners | None = None) -> st
     raise ChangeRefused(visible(message), reason=reason, namespace=namespace, command=command)
 
 
-def record(ledger: LedgerContext, key: str, push: Push, *, dry_run: bool = False) -> Recorded:
+def record(
+    ledger: LedgerContext,
+    key: str,
+    push: Push,
+    known_policy: Callable[[Effect], EffectPolicy | Denial] | None = None,
+) -> Recorded:
     """Raises `ChangeRefused` if it cannot be recorded. Then nothing was written."""
     name, deadline = effect_name(key), ledger.deadline()
     outbox.catch_up(name, ledger.timeout)
@@ -60,19 +68,26 @@ def record(ledger: LedgerContext, key: str, push: Push, *, dry_run: bool = False
         nonlocal latest
         if effect is None:
             raise unknown_key(ledger.subject(key))
-        uncompared = _check(effect, push)
-        policy = policy_of(ledger, effect)
-        changed = pushed.record(effect, push, policy, user, now)
-        if changed is not None:
-            _require_writable(effect, changed)
-        explanation = pushed.explain(effect, push, policy, now)
-        latest = Recorded(effect, changed or effect, explanation, uncompared)
-        return None if dry_run else changed
+        policy = known_policy(effect) if known_policy else policy_of(ledger, effect)
+        latest = weigh(effect, push, policy, user, now)
+        return None if latest.effect is effect else latest.effect
 
     stored = change(ledger.store, Effect, ledger.namespace, name, decide, deadline)
     assert latest is not None
     assert stored is not None
-    return latest if dry_run else replace(latest, effect=stored)
+    return replace(latest, effect=stored)
+
+
+def weigh(
+    effect: Effect, push: Push, policy: EffectPolicy | Denial, user: str, now: datetime
+) -> Recorded:
+    """What `record` would make of it."""
+    uncompared = _check(effect, push)
+    changed = pushed.record(effect, push, policy, user, now)
+    if changed is not None:
+        _require_writable(effect, changed)
+    explanation = pushed.explain(effect, push, policy, now)
+    return Recorded(effect, changed or effect, explanation, uncompared)
 
 
 def _check(effect: Effect, push: Push) -> list[str]:

@@ -9,8 +9,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from kubeffect.api.effect import Effect
 from kubeffect.api.times import format_time
@@ -47,10 +48,18 @@ def unescape(cell: str) -> str:
     return _ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), cell)
 
 
-def lines(effects: Iterable[Effect], now: datetime) -> Iterator[str]:
-    yield _line(COLUMNS)
+class Extra(NamedTuple):
+    """More columns to be read."""
+
+    columns: tuple[str, ...]
+    cells: Callable[[Effect], tuple[str, ...]]
+
+
+def lines(effects: Iterable[Effect], now: datetime, extra: Extra | None = None) -> Iterator[str]:
+    columns, cells = extra or Extra((), lambda _: ())
+    yield _line((*COLUMNS[: -len(_TO_FILL_IN)], *columns, *_TO_FILL_IN))
     for effect in effects:
-        yield _line(map(escape, _row(effect, now)))
+        yield _line(map(escape, (*_row(effect, now), *cells(effect), *("" for _ in _TO_FILL_IN))))
 
 
 def _row(effect: Effect, now: datetime) -> tuple[str, ...]:
@@ -64,7 +73,6 @@ def _row(effect: Effect, now: datetime) -> tuple[str, ...]:
         json.dumps(attempt.arguments, ensure_ascii=False) if attempt.arguments else "",
         meta.uid or "",
         *(str(attempt.number), str(len(effect.status.history))),
-        *("" for _ in _TO_FILL_IN),
     )
 
 

@@ -1,0 +1,105 @@
+"""Record the rows of a file: those of one Effect in order, and several Effects at once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from kubeffect.api.effect import Effect, State
+from kubeffect.api.policy import EffectPolicy
+from kubeffect.core.effects.transitions import SETTLED, in_conflict
+from kubeffect.core.policy.evaluation import Denial, governing
+from kubeffect.engine.context import LedgerContext
+from kubeffect.errors import ChangeRefused
+from kubeffect.services import bulk, query
+from kubeffect.services.errors import unknown_key
+from kubeffect.services.evidence.lookup import owners
+from kubeffect.services.evidence.record import Recorded, key_of, record, weigh
+from kubeffect.services.evidence.rows import Row
+from kubeffect.services.policy import policies
+
+
+class RowOutcome(StrEnum):
+    COMMITTED = "committed"
+    FAILED = "failed"
+    KEPT = "kept for a running call"
+    NOTED = "noted"
+    UNCHANGED = "unchanged"
+    INCONCLUSIVE = "inconclusive"
+    CONFLICT = "in conflict"
+    REFUSED = "not recorded"
+
+
+class RowResult(NamedTuple):
+    row: Row
+    key: str | None
+    outcome: RowOutcome
+    explanation: str
+    uncompared: Sequence[str] = ()
+
+
+def write(ledger: LedgerContext, rows: Sequence[Row], *, dry_run: bool) -> Iterator[RowResult]:
+    """A row may be repeated, so this may stop anywhere and be run again."""
+    writer = _Writer(ledger, dry_run)
+    known = owners(ledger, {r.push.idempotency_key or "" for r in rows if r.push.key is None})
+    by_key: defaultdict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        try:
+            by_key[key_of(ledger, row.push, known)].append(row)
+        except ChangeRefused as error:
+            yield _refused(row, None, error)
+    for results in bulk.each(lambda key: list(writer.write(key, by_key[key])), list(by_key)):
+        yield from results
+
+
+class _Writer:
+    def __init__(self, ledger: LedgerContext, dry_run: bool) -> None:
+        self._ledger, self._dry_run = ledger, dry_run
+        self._policies, self._user = policies(ledger), ledger.user()
+        self._has_checked_permission = False
+        if not self._policies:
+            query.require_namespace(ledger)
+
+    def write(self, key: str, rows: Sequence[Row]) -> Iterator[RowResult]:
+        # In a dry run, each row meets the Effect as those before it would have left it.
+        latest = query.by_key(self._ledger, key) if self._dry_run else None
+        for row in rows:
+            try:
+                if self._dry_run:
+                    done = self._rehearse(key, latest, row)
+                else:
+                    done = record(self._ledger, key, row.push, self._policy_of)
+            except ChangeRefused as error:
+                yield _refused(row, key, error)
+            else:
+                latest, outcome = done.effect, _outcome(done, self._ledger.now())
+                yield RowResult(row, key, outcome, done.explanation, done.uncompared)
+
+    def _rehearse(self, key: str, effect: Effect | None, row: Row) -> Recorded:
+        if effect is None:
+            raise unknown_key(self._ledger.subject(key))
+        done = weigh(effect, row.push, self._policy_of(effect), self._user, self._ledger.now())
+        if done.effect != effect and not self._has_checked_permission:
+            bulk.dry_run(self._ledger, done.effect)
+            self._has_checked_permission = True
+        return done
+
+    def _policy_of(self, effect: Effect) -> EffectPolicy | Denial:
+        return governing(self._policies, effect.spec.action)
+
+
+def _refused(row: Row, key: str | None, error: ChangeRefused) -> RowResult:
+    return RowResult(row, key, RowOutcome.REFUSED, error.args[0])
+
+
+def _outcome(done: Recorded, now: datetime) -> RowOutcome:
+    before, after = done.before.status, done.effect.status
+    if in_conflict(done.effect):
+        return RowOutcome.CONFLICT
+    if after.state not in SETTLED:
+        is_kept = query.has_kept_evidence(done.effect, now)
+        return RowOutcome.KEPT if is_kept else RowOutcome.INCONCLUSIVE
+    if after.state is not before.state:
+        return RowOutcome.COMMITTED if after.state is State.COMMITTED else RowOutcome.FAILED
+    return RowOutcome.UNCHANGED if after.history == before.history else RowOutcome.NOTED

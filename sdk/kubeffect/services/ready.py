@@ -1,0 +1,156 @@
+"""Ready work for a program that takes it up: a list, a watch, and receipts to acknowledge."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple, Self
+
+from kubeffect.api.effect import Effect, Source
+from kubeffect.concurrency import ticks
+from kubeffect.core.policy import approvals, ready
+from kubeffect.core.policy.ready import ReadyReason
+from kubeffect.engine.context import LedgerContext
+from kubeffect.services import query
+from kubeffect.services.feed import Address, Feed, address
+from kubeffect.services.policy import SpecReader, spec_reader
+from kubeffect.services.query import EffectFilter
+from kubeffect.store.errors import StoreError
+from kubeffect.store.writes import change
+
+_REVIEW_SECONDS = 5.0
+_BATCH = 50
+_RECEIPT = re.compile(r"([-a-z0-9]{1,63})/([a-z0-9][-a-z0-9.]{0,252})@([0-9a-f]{16})")
+
+
+class Receipt(NamedTuple):
+    """Names one readiness of one Effect, as one word that is safe in a shell."""
+
+    namespace: str
+    name: str
+    digest: str
+
+    @classmethod
+    def of(cls, effect: Effect) -> Self:
+        answer = ready.latest(effect)
+        said = answer and (answer.attempt_id, answer.at.timestamp(), answer.approvals_digest)
+        text = json.dumps([effect.metadata.uid, said])
+        return cls(*address(effect), hashlib.sha256(text.encode()).hexdigest()[:16])
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        found = _RECEIPT.fullmatch(text.strip())
+        return cls(*found.groups()) if found else None
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}@{self.digest}"
+
+
+class Work(NamedTuple):
+    effect: Effect
+    reason: ReadyReason
+    since: datetime
+
+
+def work_of(effect: Effect, spec_of: SpecReader, now: datetime) -> Work | None:
+    found = query.readiness(effect, spec_of, now)
+    return found and Work(effect, *found)
+
+
+def search(ledger: LedgerContext, chosen: EffectFilter) -> list[Work]:
+    """Oldest first."""
+    effects, spec_of = query.search(ledger, chosen), spec_reader(ledger)
+    return [work for effect in effects if (work := work_of(effect, spec_of, ledger.now()))]
+
+
+def redeem(ledger: LedgerContext, receipt: Receipt) -> bool:
+    """Acknowledges it. `False` if the Effect has gone, or has become ready again since."""
+
+    def decide(effect: Effect | None, _: datetime) -> Effect | None:
+        answer = ready.latest(effect) if effect and Receipt.of(effect) == receipt else None
+        if effect is None or answer is None or answer.acknowledged:
+            return None
+        return effect.with_status(ready=answer.replace(acknowledged=True))
+
+    place = receipt.namespace, receipt.name
+    stored = change(ledger.store, Effect, *place, decide, ledger.deadline())
+    return stored is not None and Receipt.of(stored) == receipt
+
+
+def watch(ledger: LedgerContext, chosen: EffectFilter) -> Iterator[list[Work]]:
+    """What is ready, oldest first, and then each Effect whenever it becomes ready."""
+    return _Watch(ledger, chosen).batches()
+
+
+class _Watch:
+    """Its two feeds lag and overtake each other, so they only say what to read from the store."""
+
+    def __init__(self, ledger: LedgerContext, chosen: EffectFilter) -> None:
+        self._ledger, self._chosen = ledger, chosen
+        self._feed = Feed(ledger.store, chosen.queries(ledger), self._read_again)
+        self._spec_of = spec_reader(ledger)
+        self._given: dict[Address, object] = {}
+        self._due: dict[Address, None] = {}
+        # An edit of the policy can make these ready, with no change to tell of it.
+        self._requests: dict[Address, Effect] = {}
+
+    def batches(self) -> Iterator[list[Work]]:
+        review_at, is_behind = ticks() + _REVIEW_SECONDS, False
+        with self._feed as feed:
+            feed.note_gap()  # All that came before it.
+            while True:
+                for place, effect in feed.poll(0) if is_behind else feed.poll():
+                    self._note(place, effect)
+                if ticks() >= review_at:
+                    review_at, self._spec_of = ticks() + _REVIEW_SECONDS, spec_reader(self._ledger)
+                    for place, effect in list(self._requests.items()):
+                        self._note(place, effect)
+                if batch := self._read_due():
+                    yield batch
+                is_behind = bool(batch and self._due)
+
+    def _read_again(self) -> Iterable[Effect]:
+        found = {address(e): e for e in query.candidates(self._ledger, self._chosen)}
+        self._feed.refresh({*self._given, *self._requests} - found.keys())
+        now = self._ledger.now()
+        return sorted(found.values(), key=lambda e: self._chosen.since_of(e, self._spec_of, now))
+
+    def _note(self, place: Address, effect: Effect | None) -> Work | None:
+        """Gives its work, unless that has been given before."""
+        now, work = self._ledger.now(), None
+        self._requests.pop(place, None)
+        if effect and approvals.is_pending(effect) and effect.spec.approvals:
+            self._requests[place] = effect
+        if effect and self._chosen.matches(effect, self._spec_of, now):
+            work = work_of(effect, self._spec_of, now)
+        if (work and _occasion(work)) == self._given.get(place):
+            return None
+        self._due[place] = None
+        return work
+
+    def _read_due(self) -> list[Work]:
+        batch = []
+        for place in list(islice(self._due, _BATCH)):
+            try:
+                effect = self._ledger.store.get(Effect, *place)
+            except StoreError as error:
+                if not error.is_transient:
+                    raise
+                break
+            del self._due[place]
+            if work := self._note(place, effect):
+                self._given[place] = _occasion(work)
+                batch.append(work)
+            elif place in self._due:  # It has ceased to be ready.
+                del self._given[place]
+            self._due.pop(place, None)
+        return batch
+
+
+def _occasion(work: Work) -> object:
+    """An attempt or a Conflict hides one readiness for a while, and we may see only its return."""
+    effect = work.effect
+    decisions = sum(entry.source is Source.RESOLUTION for entry in effect.status.history)
+    return Receipt.of(effect), work.reason, effect.spec.attempt.id, decisions
