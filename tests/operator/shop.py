@@ -116,6 +116,11 @@ class Shop:
         conditions = self.space.status(key).get("conditions", ())
         return next((c["reason"] for c in conditions if c["type"] == kind), None)
 
+    def verifier_condition(self, kind, status):
+        verifier = self.space.admin.request("GET", self.space.path("effectverifiers", self.name))
+        conditions = verifier["status"].get("conditions", ())
+        return next((c for c in conditions if (c["type"], c["status"]) == (kind, status)), None)
+
     def reads(self, key):
         return [read for read in self.provider.reads if read["payment"] == key]
 
