@@ -28,6 +28,7 @@ from kubeffect.store.protocol import EffectQuery
 
 _ACTION, _AMOUNT = "bench.refund", 5000
 _JOBS, _PODS = path_of("/apis/batch/v1", "default", "jobs"), path_of("/api/v1", "default", "pods")
+_EVENTS = path_of("/api/v1", "default", "events")
 # One verifier may then have five Jobs at once.
 _FLAGS = (f"--verifier-image={VERIFIER_IMAGE}", "--max-jobs-per-namespace=9")
 
@@ -36,7 +37,7 @@ _FLAGS = (f"--verifier-image={VERIFIER_IMAGE}", "--max-jobs-per-namespace=9")
 class Cost:
     count: int
     seconds: float
-    """From the first doubt to the last verdict."""
+    """From when all are due to the last verdict."""
     jobs: int
     writes: int
     reads: int
@@ -48,19 +49,29 @@ class Cost:
 
 
 def settle(count: int, *, is_shared: bool = True, before_start: bool = False) -> Cost:
-    """Without `is_shared`, the same program runs as a `pod` verifier, with a Job for each check."""
+    """Without `is_shared`, the same program runs as a `pod` verifier, with a Job for each check.
+
+    The clock starts when a policy makes them all due. Requests are counted from the first doubt.
+    """
     with rig() as bench, _provider() as url:
         store = KubernetesStore(Client.connect(bench.cluster.kubeconfig))
-        _configure(bench, url, is_shared)
+        _apply(bench, "EffectVerifier", _verifier(url, is_shared))
+        _apply(bench, "EffectPolicy", _policy("OnRequest"))
         if before_start:
             store_copies(bench.cluster, _doubt(bench), count - 1)
         with operator(bench.cluster, *_FLAGS) as running:
-            before, began = _requests(store.client), time.perf_counter()
+            before = _requests(store.client)
             if not before_start:
                 store_copies(bench.cluster, _doubt(bench), count - 1, batch=1)
-            wait_for("the verdicts", lambda: logged(running, "Present") >= count, count / 10_000)
+            _await_events(store.client, "OutcomeUnknown", count)
+            _apply(bench, "EffectPolicy", _policy("OnDoubt"))
+            began = time.perf_counter()
+            wait_for(
+                "the verdicts", lambda: logged(running, "Present") >= count, 0.1 + count / 10_000
+            )
             seconds = time.perf_counter() - began
-            jobs = _clear_up(store.client, count)
+            _await_events(store.client, "Settled", count)
+            jobs = _delete_jobs(store.client)
             made = _requests(store.client) - before
             peak = megabytes(running.pid, "VmHWM")
         settled = store.effects(EffectQuery("default", states=[State.COMMITTED]))
@@ -69,7 +80,8 @@ def settle(count: int, *, is_shared: bool = True, before_start: bool = False) ->
     return Cost(count, seconds, jobs, made.total(), reads, peak)
 
 
-def _configure(bench: Rig, url: str, is_shared: bool) -> None:
+def _verifier(url: str, is_shared: bool) -> Json:
+    # At the default rate, the cap would be what is measured.
     common = {"strength": "IndependentSystem", "maxRequestsPerSecond": 10_000}
     http = {
         "url": f"{url}/refunds?key={{key}}",
@@ -77,16 +89,20 @@ def _configure(bench: Rig, url: str, is_shared: bool) -> None:
         "match": "record.amount == args.amount",
         "result": "{'id': record.id}",
     }
-    verifier: Json = common | {"http": http}
-    if not is_shared:
-        command = [sys.executable, "-P", str(Path(__file__).with_name("one_check.py"))]
-        pod = {"image": VERIFIER_IMAGE, "command": command, "args": [json.dumps(verifier)]}
-        verifier = common | {"pod": pod}
-    verification = {"verifier": "bench", "when": "OnDoubt", "schedule": ["1s"]}
-    policy = {"actions": [_ACTION], "record": ["amount"], "verification": verification}
-    for kind, spec in (("EffectVerifier", verifier), ("EffectPolicy", policy)):
-        body = {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "bench"}}
-        bench.kubectl("apply -f -", json.dumps(body | {"spec": spec}))
+    built_in: Json = common | {"http": http}
+    command = [sys.executable, "-P", str(Path(__file__).with_name("one_check.py"))]
+    pod = {"image": VERIFIER_IMAGE, "command": command, "args": [json.dumps(built_in)]}
+    return built_in if is_shared else common | {"pod": pod}
+
+
+def _policy(when: str) -> Json:
+    verification = {"verifier": "bench", "when": when, "schedule": ["1s"]}
+    return {"actions": [_ACTION], "record": ["amount"], "verification": verification}
+
+
+def _apply(bench: Rig, kind: str, spec: Json) -> None:
+    body = {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": "bench"}, "spec": spec}
+    bench.kubectl("apply -f -", json.dumps(body))
 
 
 def _doubt(bench: Rig) -> Json:
@@ -103,14 +119,15 @@ def _doubt(bench: Rig) -> Json:
     return record.resource
 
 
-def _clear_up(client: Client, count: int) -> int:
-    """Waits for the writes that follow the verdicts, and deletes the Jobs as their expiry would."""
-    events = path_of("/api/v1", "default", "events")
+def _await_events(client: Client, reason: str, count: int) -> None:
+    def have_come() -> bool:
+        return sum(1 for _ in client.items(_EVENTS, {"fieldSelector": f"reason={reason}"})) >= count
 
-    def is_announced() -> bool:
-        return sum(1 for _ in client.items(events, {"fieldSelector": "reason=Settled"})) >= count
+    wait_for("the Events", have_come, 1 + count / 2000)
 
-    wait_for("the Events", is_announced, 1)
+
+def _delete_jobs(client: Client) -> int:
+    """As their expiry would, so that its writes are counted too."""
     jobs = [job["metadata"]["name"] for job in client.items(_JOBS)]
     for name in jobs:
         wait_for("a Job", lambda: _is_over(client.request("GET", f"{_JOBS}/{name}")))  # noqa: B023

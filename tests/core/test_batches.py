@@ -178,6 +178,16 @@ def test_a_slow_replica_neither_joins_nor_ends_a_job_a_second_time(outcome):
     assert status == flood.verifier.status.jobs
 
 
+def test_an_effect_that_was_tried_again_meanwhile_does_not_join():
+    record = Record()
+    in_doubt(record)
+    ((member, _),) = members.fill([(record.effect, POLICY)], a_verifier(), "job", 10**6, NOW)
+    assert members.join(record.effect, member)
+    record.resolve("FAILED")
+    record.claim()
+    assert members.join(record.effect, member) is None
+
+
 def test_a_rerun_that_nobody_wants_any_more_is_dropped():
     flood = Flood(1)
     flood.end(flood.start(), Outcome(Ending.LOST, "deleted"))

@@ -5,7 +5,7 @@ two operators at once.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -33,6 +33,7 @@ Follower = tuple[str, datetime]
 
 # A person's word goes first, and the Effect's own pass records it at once.
 _AFTER_A_RESOLUTION_SECONDS = 0.25
+_MAX_REMEMBERED_BYTES = 4096
 
 
 @dataclass
@@ -41,6 +42,12 @@ class _Followed:
     """The checks that may still wait for this Job."""
     joined: str | None = None
     """The Job's uid, once each of its Effects has been told."""
+    known: dict[str, str] = field(default_factory=dict)
+    """Its Effects as last seen, which spares a read before a write. JSON takes the least memory."""
+
+    def remember(self, effect: Effect) -> None:
+        if len(text := effect.model_dump_json(exclude_none=True)) <= _MAX_REMEMBERED_BYTES:
+            self.known[effect.metadata.name] = text
 
 
 class Collector:
@@ -73,9 +80,14 @@ class Collector:
         if self._add(key, {(effect[1], check.started_at)}):
             self.look_at(key)
 
-    def follow_job(self, job: Json) -> None:
+    def follow_job(self, job: Json, effects: Iterable[Effect]) -> None:
         """Its checks have left the queue, so they must be woken even if it is deleted at once."""
-        self._add(key_of(job), set(map(_follower, batch.members_of(job))))
+        followed = _Followed(set(map(_follower, batch.members_of(job))))
+        for effect in effects:
+            followed.remember(effect)
+        with self._lock:
+            # A pass over it may have begun, or one over a deleted Job of its name not yet ended.
+            self._followed.setdefault(key_of(job), followed).followers |= followed.followers
         self._jobs.hurry(key_of(job))
 
     def forget(self, effect: Key) -> None:
@@ -141,7 +153,9 @@ class Collector:
             with self._alone(key, member.name):
                 if work := self._read(key, member.name):
                     work.update(partial(_joined, member))
-                if not (work and _check_in(work.effect, key, _follower(member))):
+                if work and _check_in(work.effect, key, _follower(member)):
+                    self._followed[key].remember(work.effect)
+                else:
                     self._drop(key, _follower(member))
                     self._wake((key[0], member.name), 0)
 
@@ -153,6 +167,8 @@ class Collector:
         for follower, place in places.items():
             waits[follower] = LOOK_AGAIN_SECONDS
             with self._alone(key, follower[0]):
+                if place is None:
+                    self._followed[key].known.pop(follower[0], None)  # It may be another Job's.
                 work = self._read(key, follower[0], configuration)
                 if work and (check := _check_in(work.effect, key, follower)):
                     verification.record(work, check, place, outcome)
@@ -169,7 +185,11 @@ class Collector:
     def _read(
         self, job: Key, name: str, configuration: Configuration | None = None
     ) -> Reconciliation | None:
-        effect = self._store.get(Effect, job[0], name)
+        """What was remembered serves once. If it is old, its write is refused, and it is read."""
+        known = self._followed[job].known.pop(name, None)
+        effect = (
+            Effect.model_validate_json(known) if known else self._store.get(Effect, job[0], name)
+        )
         return Reconciliation(self._store, effect, configuration) if effect else None
 
     def _drop(self, key: Key, follower: Follower) -> None:

@@ -57,8 +57,8 @@ class EffectController:
         if change != "DELETED" and not _is_routine(body):
             if effect := _parsed(body):
                 self._consider(key, effect)
-        elif key in self._scheduled:
-            self._effects.add(key)
+        elif key in self._scheduled or "check" in body.get("status", {}):
+            self._effects.add(key)  # Its Job may now have nothing to do.
 
     def on_configuration(self, change: str, body: Json) -> None:
         if self._generations.is_news(change, body):
@@ -71,8 +71,7 @@ class EffectController:
         now = self._store.now()
         if (left := _lease_left(effect, now)) is not None or note_lapse(effect, now):
             self._leases.add(key, left or 0)
-        if is_running := self._follow_check(key, effect):
-            self._scheduled.add(key)
+        is_running = self._follow_check(key, effect)
         if duties.is_awaited(effect, now) or (open_request(effect) is not None and not is_running):
             self._effects.hurry(key)
         elif (
@@ -85,6 +84,7 @@ class EffectController:
     def _follow_check(self, key: Key, effect: Effect) -> bool:
         """Whether it has one in a Job, which the collector then sees through."""
         if check := running_check(effect):
+            self._scheduled.discard(key)  # Its verdict brings the next pass.
             self.dispatcher.remove(key)
             self.collector.follow(key, check)
         return check is not None
@@ -112,8 +112,8 @@ class EffectController:
         recent = self._recent.of(key[0]) if _is_untouched(effect) else None
         work = Reconciliation(store, self.exits.note(effect), recent)
         duties.do_all(work)
-        has_check = self._follow_check(key, work.effect) or self._queue_check(key, work)
-        if not (has_check or schedules.is_open(work.effect, store.now())):
+        is_waiting = not self._follow_check(key, work.effect) and self._queue_check(key, work)
+        if not (is_waiting or schedules.is_open(work.effect, store.now())):
             self._scheduled.discard(key)
         self._recorder.record(work.effect)
 

@@ -191,8 +191,9 @@ class Dispatcher:
             self._collector.look_at((namespace, name))
             self._held[namespace, verifier.metadata.name] = self._store.now() + _AFTER_AN_ERROR
             return None
-        self._collector.follow_job(job)
-        for effect, _ in waiting[: len(checks)]:
+        started = [effect for effect, _ in waiting[: len(checks)]]
+        self._collector.follow_job(job, started)
+        for effect in started:
             del left[effect.metadata.name]
             decided(effect, "CheckStarted", "Started a verifier", job=name, count=len(checks))
         self._put_back(namespace, left)

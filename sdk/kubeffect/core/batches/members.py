@@ -111,13 +111,9 @@ def size_of(model: Model) -> int:
 
 def join(effect: Effect, member: Member) -> Effect | None:
     """`None` if it has joined already, or has had another check or attempt since it was read."""
-    if member.check.attempt_id != effect.spec.attempt.id:
+    if running_check(effect) or effect.spec.attempt.id != member.check.attempt_id:
         return None
-    is_unchanged = not running_check(effect) and _position(effect) == (
-        member.uid,
-        member.finished,
-        member.follows,
-    )
+    is_unchanged = _position(effect) == (member.uid, member.finished, member.follows)
     return evidence.begin(effect, member.check) if is_unchanged else None
 
 
