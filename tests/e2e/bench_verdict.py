@@ -10,7 +10,6 @@ import time
 from benchmarks import page
 from benchmarks.findings import Findings, Section, ratio, spreads
 from benchmarks.timing import Own, interleave
-from kubeffect_operator.jobs.batch import EFFECT_ANNOTATION
 from kubeffect_operator.jobs.pods import state_of
 from tests.e2e.shop import key
 
@@ -43,7 +42,7 @@ def test_a_verdict_beside_a_bare_job(shop):
 
     verdict("warm-up")
     template = site.jobs()[0]["spec"]["template"]
-    del template["metadata"]["labels"], template["metadata"]["annotations"][EFFECT_ANNOTATION]
+    del template["metadata"]["labels"]
 
     def bare(name):
         job = {"metadata": {"name": name}, "spec": {"backoffLimit": 0, "template": template}}

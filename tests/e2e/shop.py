@@ -96,7 +96,10 @@ class Shop:
     def verifier_jobs(self, payment):
         name = effect_name(key(payment))
         described = (job["metadata"] for job in self.site.jobs())
-        return [m["name"] for m in described if name in m.get("annotations", {}).values()]
+        effects = {
+            m["name"]: m.get("annotations", {}).get("kubeffect.io/effect", "") for m in described
+        }
+        return [job for job, names in effects.items() if name in names.split(",")]
 
     def begin_check(self, payment):
         """Returns the request, once the verifier's read is held at the provider."""

@@ -76,14 +76,18 @@ def test_a_key_that_names_a_variable_reaches_the_verifier_as_that_text(shop):
     assert len(shop.provider.reads(key(payment))) == 1
 
 
-def test_deleting_a_running_verifier_job_is_never_a_verdict(shop):
+def test_deleting_a_running_verifier_job_is_never_a_verdict_and_its_check_runs_again(shop):
     payment = shop.doubt()
     request = shop.begin_check(payment)
 
     shop.site.kubectl("delete", "job", *shop.verifier_jobs(payment))
 
-    assert_indeterminate(shop, payment, request, "deleted")
-    assert shop.status(payment)["history"][-1]["source"] == "Verifier"
+    eventually(lambda: len(shop.provider.reads(payment)) == 2)
+    shop.assert_refused(payment)
+    shop.provider.control(release="reads")
+    assert shop.site.answer(key(payment), request)["verdict"] == "confirmed"
+    history = shop.status(payment)["history"]
+    assert [entry["reason"] for entry in history if entry["source"] == "Verifier"] == ["Present"]
 
 
 def test_a_verifier_without_its_secret_says_so(shop):
