@@ -34,6 +34,7 @@ from kubeffect_operator.workqueue import Lane
 _EFFECTS = (GROUP, VERSION, Effect.plural)
 _JOBS = ("batch", "v1", "jobs")
 _PODS = ("", "v1", "pods")
+_UNSETTLED = ",".join(f"status.state!={state}" for state in SETTLED)
 # A page of others' pods sets the operator's peak memory, and nothing limits how large those are.
 _FEW_AT_A_TIME = {"limit": "100"}
 
@@ -53,16 +54,18 @@ def run(settings: Settings) -> None:
     on_verifier = to_each(effects.statuses.on_verifier, effects.dispatcher.on_verifier)
     manager.watch(EffectVerifier, on_configuration, on_verifier)
     scans = Lane(manager.queue, "settled scan", SettledWatch.scan_page)
-    kopf_streams = []
+    kopf_streams, on_unsettled = [], to_each(effects.on_unsettled_effect, runs.on_effect)
     for scope in settings.scopes:
         SettledWatch(manager, scope, scans, to_each(effects.on_settled_effect, runs.on_effect))
         pods, jobs = path_of("/api/v1", scope, "pods"), path_of(batch.ROOT, scope, "jobs")
         manager.add(Watch(client, pods, effects.exits.on_pod, _FEW_AT_A_TIME, timeout=timeout))
-        paths = (Collection(client, Effect, scope).path, jobs, pods)
-        kopf_streams += [streams.Stream(path, timeout) for path in paths]
+        unsettled = Collection(client, Effect, scope, _UNSETTLED)
+        relist = partial(_relist, unsettled, on_unsettled)
+        kopf_streams.append(streams.Stream(unsettled.path, timeout, relist))
+        kopf_streams += [streams.Stream(path, timeout) for path in (jobs, pods)]
     manager.probes += [stream.probe for stream in kopf_streams]
     kopf_handlers = {
-        _EFFECTS: to_each(effects.on_unsettled_effect, runs.on_effect),
+        _EFFECTS: on_unsettled,
         _JOBS: to_each(effects.collector.on_open_job, effects.dispatcher.on_open_job),
         _PODS: effects.collector.on_pod,
     }
@@ -86,6 +89,11 @@ def run(settings: Settings) -> None:
         clusterwide=not settings.namespaces,
         namespaces=settings.namespaces,
     )
+
+
+def _relist(effects: Collection, on_event: Handler) -> str:
+    """From the API server's cache: otherwise it reads every stored Effect to find a few."""
+    return effects.cached(partial(on_event, "ADDED"))[1]
 
 
 def _registry(
@@ -119,7 +127,7 @@ def _kopf_settings(liveness: Liveness) -> kopf.OperatorSettings:
     watching.connect_timeout = 10
     watching.server_timeout = liveness.stream_seconds
     watching.inactivity_timeout = liveness.silence_seconds
-    watching.field_selectors[_EFFECTS] = ",".join(f"status.state!={s}" for s in SETTLED)
+    watching.field_selectors[_EFFECTS] = _UNSETTLED
     watching.label_selectors[_JOBS] = batch.OPEN_SELECTOR
     watching.label_selectors[_PODS] = batch.SELECTOR
     return settings

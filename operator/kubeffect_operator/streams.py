@@ -1,9 +1,12 @@
 """kopf's watches, seen from its HTTP session: kopf itself tells nobody how they fare."""
 
 import asyncio
+import json
+from collections.abc import Callable
 
 import aiohttp
 
+from kubeffect.store.errors import StoreError
 from kubeffect.store.kubernetes.watch import Liveness
 from kubeffect_operator.telemetry.health import Probe
 
@@ -11,8 +14,13 @@ _POLL_SECONDS = 0.5
 
 
 class Stream:
-    def __init__(self, path: str, timeout: float) -> None:
-        self.path = path
+    """`relist` replaces kopf's list, and returns the version to go on from.
+
+    kopf holds a whole list parsed, with a task for each object: 10,000 doubts would take 200 MB.
+    """
+
+    def __init__(self, path: str, timeout: float, relist: Callable[[], str] | None = None) -> None:
+        self.path, self.relist = path, relist
         self._liveness = Liveness(timeout)
         self._has_listed = False
         self.probe = Probe(path, self._liveness.is_alive, lambda: self._has_listed)
@@ -38,11 +46,28 @@ def observer(streams: list[Stream]) -> aiohttp.ClientMiddlewareType:
         stream = next((s for s in streams if request.url.path.endswith(s.path)), None)
         is_watch = "watch" in request.url.query
         if stream and not is_watch:
-            # From the API server's cache: otherwise it reads every stored Effect to find a few.
-            request.url = request.url.update_query(resourceVersion="0")
+            if stream.relist:
+                return await _as_empty_list(request, send, stream.relist)
+            request.url = request.url.update_query(resourceVersion="0")  # From the cache.
         response = await send(request)
         if stream and is_watch and response.status == 200:
             stream.follow(response.content)
         return response
 
     return observe
+
+
+async def _as_empty_list(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType, relist: Callable[[], str]
+) -> aiohttp.ClientResponse:
+    try:
+        version = await asyncio.to_thread(relist)
+    except StoreError as error:
+        raise aiohttp.ClientConnectionError(str(error)) from None  # kopf tries again after this.
+    # aiohttp makes a response only for a request that was sent, so send a cheap one.
+    request.url = request.url.with_query(limit=1)
+    response = await send(request)
+    if response.status == 200:
+        await response.read()
+        response._body = json.dumps({"metadata": {"resourceVersion": version}}).encode()
+    return response
