@@ -1,14 +1,19 @@
-"""Puts the shop through the same faults before, during and after adoption, on a local cluster."""
+"""Puts the shop through faults before, during and after adoption, on a local cluster."""
 
 import os
 import shlex
 import sys
 import tempfile
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import click
 
+import kubeffect
+from examples.shop.local.bad_day import BadDay
+from examples.shop.local.faults import FEWEST_ORDERS
 from examples.shop.local.shop import Shop
 from kubeffect.errors import SetupError
 from kubeffect.local.cluster import LocalCluster
@@ -22,7 +27,17 @@ ENFORCE = '{"spec": {"mode": "Enforce"}}'
 @click.option(
     "--stay", is_flag=True, help="Start no worker, and wait, so you can follow the guide."
 )
-def main(stay: bool) -> None:
+@click.option(
+    "--orders",
+    type=click.IntRange(FEWEST_ORDERS, 2000),
+    default=200,
+    show_default=True,
+    help="How many orders the bad day has.",
+)
+@click.option(
+    "--seed", default=1, show_default=True, help="Decides which of them meet which fault."
+)
+def main(stay: bool, orders: int, seed: int) -> None:
     with stops_as_interrupts(), tempfile.TemporaryDirectory(prefix="kubeffect-shop-") as directory:
         cluster = LocalCluster(Path(directory, "cluster"))
         variables = {
@@ -40,12 +55,13 @@ def main(stay: bool) -> None:
                 if stay:
                     wait_for_reader(shop, variables)
                 else:
-                    tell(shop)
+                    tell_of_adoption(shop)
+                    tell_of_a_bad_day(BadDay(shop, orders, seed), approver_of(shop, cluster))
             except (SetupError, TimeoutError) as error:
                 raise click.ClickException(str(error)) from error
             finally:
                 ignore_stops()  # Nothing may cut the clean-up short.
-    click.echo("All of it is gone again. The steps are in docs/guides/adopt.md.")
+    click.echo("All of it is gone again. The steps are in docs/guides/adopt.md and resume.md.")
 
 
 def wait_for_reader(shop: Shop, variables: dict[str, str]) -> None:
@@ -57,12 +73,15 @@ def wait_for_reader(shop: Shop, variables: dict[str, str]) -> None:
         time.sleep(TICK_SECONDS)
 
 
-def tell(shop: Shop) -> None:
-    def run(command: str) -> str:
-        done = shop.run(command)
-        if done.returncode:
-            raise click.ClickException(f"`{command}` failed:\n{done.stderr}")
-        return done.stdout
+def output_of(shop: Shop, command: str) -> str:
+    done = shop.run(command)
+    if done.returncode:
+        raise click.ClickException(f"`{command}` failed:\n{done.stderr}")
+    return done.stdout
+
+
+def tell_of_adoption(shop: Shop) -> None:
+    run = partial(output_of, shop)
 
     def show(order: int, event: str) -> None:
         shop.outcome(order)
@@ -98,14 +117,63 @@ def tell(shop: Shop) -> None:
     click.echo("Seeded with the earlier orders, and enforcing")
     run("python -m examples.shop.export > done.jsonl && kubeffect seed -f done.jsonl")
     run(f"kubectl patch effectpolicy charges receipts parcels --type merge -p '{ENFORCE}'")
+    shop.start_resumer()
     lose_a_reply(5)
     repeat_a_day_later(3)
     held = shop.stripe.hold_reply(6)
     shop.place(6)
     shop.wait(held.has_acted.is_set, "the charge")
     shop.kill_worker(new)
-    shop.start_worker(NEW)
+    last = shop.start_worker(NEW)
     show(6, "Order 6: its worker is killed during the charge")
+    shop.stop_worker(last)
+    shop.resumer.stop()
+
+
+def approver_of(shop: Shop, cluster: LocalCluster) -> kubeffect.Ledger:
+    """Another user than the workers', since nobody may approve their own call."""
+    output_of(
+        shop,
+        "kubectl create serviceaccount approver && kubectl create rolebinding approver "
+        "--clusterrole kubeffect-approver --serviceaccount default:approver",
+    )
+    path = cluster.control_plane.kubeconfig_for("default", "approver", shop.directory / "approver")
+    return kubeffect.Ledger(kubeconfig=path, namespace="default")
+
+
+def tell_of_a_bad_day(day: BadDay, approver: kubeffect.Ledger) -> None:
+    shop, orders = day.shop, day.plan.orders
+
+    def table(title: str, rows: dict[str, int]) -> None:
+        click.echo(title)
+        for label, count in rows.items():
+            click.echo(f"  {label:<48}{count:>10}")
+
+    click.echo(f"\nA bad day, with {len(orders)} more orders. This takes a minute or two.")
+    shop.start_webhook()
+    day.run(approver)
+    struck = day.faults.struck()
+    table(
+        "What went wrong",
+        {f"{step}: {fault}": struck[step, fault] for step, fault in sorted(struck)},
+    )
+
+    waited = {order for _, order, _ in day.waits()}
+    click.echo(f"{len(waited)} orders waited for evidence or for the approver, and were resumed.")
+
+    outcomes = Counter(outcome for order, outcome in shop.outcomes().items() if order in orders)
+    providers = {"charges": shop.stripe, "receipts": shop.mail, "parcels": shop.carrier}
+    counts = {name: [each.count()[order] for order in orders] for name, each in providers.items()}
+    table(
+        "How it ended",
+        {
+            "orders done": outcomes["done"],
+            "orders declined, by the bank or the approver": outcomes["declined"],
+            **{name: sum(each) for name, each in counts.items()},
+            "duplicates": sum(count > 1 for each in counts.values() for count in each),
+            "left for a person": len(approver.list(needs_attention=True)),
+        },
+    )
     click.echo()
 
 

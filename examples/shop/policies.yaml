@@ -8,6 +8,9 @@ spec:
   actions: [shop.charge]
   key: "charge:{order.id}"
   record: [order.id, order.cents]
+  rules:
+    - {when: args.order.cents > 50000, decision: RequireApproval}
+    - {decision: Allow}
   lease: 5s
   verification: {verifier: stripe, when: OnDoubt, schedule: [1s, 10s, 1m]}
 ---
@@ -20,7 +23,7 @@ spec:
   actions: [shop.receipt]
   key: "receipt:{order.id}"
   lease: 5s
-  # No verifier: SMTP cannot be asked what it has sent.
+  onDoubt: Silent # SMTP cannot be asked what it has sent.
 ---
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectPolicy

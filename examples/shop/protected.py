@@ -29,6 +29,10 @@ payments = stripe.StripeClient(
 ).v1.payment_intents
 
 
+class Declined(kubeffect.NotExecuted):
+    permanent = True
+
+
 @kubeffect.protect(
     "shop.charge",
     key="charge:{order.id}",
@@ -39,8 +43,11 @@ def charge(order: Order) -> str:
     key = kubeffect.current().idempotency_key
     payment = {"amount": order.cents, "currency": "eur", "payment_method": order.card}
     payment |= {"confirm": True, "error_on_requires_action": True, "metadata": {"order": order.id}}
-    with unwrapped():
-        return payments.create(payment, {"idempotency_key": key}).id
+    try:
+        with unwrapped():
+            return payments.create(payment, {"idempotency_key": key}).id
+    except stripe.CardError as error:
+        raise Declined("The card was declined.") from error
 
 
 @kubeffect.protect("shop.receipt", key="receipt:{order.id}", integrated_only=True)
@@ -63,20 +70,38 @@ def ship(order: Order) -> str:
     return reply.json()["id"]
 
 
+def take_steps(order: Order) -> str:
+    try:
+        payment = charge(order)
+    except Declined:
+        return "declined"
+    except kubeffect.PolicyDenied as error:
+        if error.reason in ("PermanentlyRefused", "DeniedByApprover"):
+            return "declined"
+        raise
+    try:
+        send_receipt(order, payment)
+    except kubeffect.AmbiguousEffect as error:
+        if error.reason != "GivenUp":
+            raise
+    ship(order)
+    return "done"
+
+
 # The whole task runs again after an error, and after its worker dies.
 @app.task(
     name="fulfil",
     acks_late=True,
+    reject_on_worker_lost=True,
     autoretry_for=[Exception],
     retry_backoff=True,
     retry_backoff_max=3,
     max_retries=None,
 )
-def fulfil(fields: dict) -> str:
-    order = Order(**fields)
+def fulfil(order_id: int) -> str:
+    order = Order.load(order_id)
     try:
-        payment = charge(order)
-    except stripe.CardError:
-        return "declined"
-    send_receipt(order, payment)
-    return ship(order)
+        with kubeffect.context(order=order.id):
+            return order.close(take_steps(order))
+    except (kubeffect.AmbiguousEffect, kubeffect.ApprovalRequired) as error:
+        return f"waits for {error.key} ({error.reason})"  # The resumer will queue it again.

@@ -41,20 +41,26 @@ def ship(order: Order) -> str:
     return reply.json()["id"]
 
 
-# The whole task runs again after an error, and after its worker dies.
-@app.task(
-    name="fulfil",
-    acks_late=True,
-    autoretry_for=[Exception],
-    retry_backoff=True,
-    retry_backoff_max=3,
-    max_retries=None,
-)
-def fulfil(fields: dict) -> str:
-    order = Order(**fields)
+def take_steps(order: Order) -> str:
     try:
         payment = charge(order)
     except stripe.CardError:
         return "declined"
     send_receipt(order, payment)
-    return ship(order)
+    ship(order)
+    return "done"
+
+
+# The whole task runs again after an error, and after its worker dies.
+@app.task(
+    name="fulfil",
+    acks_late=True,
+    reject_on_worker_lost=True,
+    autoretry_for=[Exception],
+    retry_backoff=True,
+    retry_backoff_max=3,
+    max_retries=None,
+)
+def fulfil(order_id: int) -> str:
+    order = Order.load(order_id)
+    return order.close(take_steps(order))

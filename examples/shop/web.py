@@ -15,7 +15,8 @@ queue = Celery(broker=os.environ["REDIS_URL"])
 @app.post("/orders")
 def place_order():
     order = Order.model_validate_json(request.get_data())
-    return {"task": queue.send_task("fulfil", [order.model_dump()]).id}, 202
+    order.save()
+    return {"task": queue.send_task("fulfil", [order.id]).id}, 202
 
 
 @app.errorhandler(ValidationError)

@@ -5,6 +5,7 @@ import json
 from tests.docs.pages import blocks, read
 
 PAGE = "docs/guides/adopt.md"
+RESUME_PAGE = "docs/guides/resume.md"
 OLD, NEW = "examples.shop.unprotected", "examples.shop.protected"
 
 

@@ -109,6 +109,8 @@ def test_the_shop_goes_from_unprotected_to_enforced_and_back_under_traffic(story
         assert "3 keys" in story.guide.seed_unrecorded()
         enforce_with_a_message_in_flight(story)
         meet_the_same_faults_enforced(story, early)
+    eventually(lambda: not story.space.ledger().ready() and story.shop.is_idle())
+    story.shop.resumer.stop()
     with story.traffic():
         go_back_and_forward_again(story)
 
@@ -150,8 +152,9 @@ def observe_duplicate_receipts(story):
 
     assert [story.receipts(order) for order in (lost, killed, in_doubt)] == [2, 2, 2]
     assert story.extra_receipts() - extra == 3
-    assert story.counted_receipts() - counted == {"replays": 2, "OutcomeUnknown": 1}
+    assert story.counted_receipts() - counted == {"replays": 2, "GivenUp": 1}
     assert "WOULD-REPLAY" in story.guide.read_counts()
+    assert f"receipt:{in_doubt}" in story.guide.run("kubeffect list --state AMBIGUOUS", "viewer")
     story.guide.resolve(f"receipt:{in_doubt}")
     eventually(lambda: not story.space.ledger().list(state="AMBIGUOUS"))
 
@@ -177,6 +180,7 @@ def observe_without_the_ledger(story, proxy):
 def enforce_with_a_message_in_flight(story):
     order, reply = story.hold(story.shop.carrier)
     story.guide.enforce()
+    story.shop.start_resumer()
     reply.release()
     story.shop.outcome(order)
     assert story.receipts(order) == 1
@@ -191,11 +195,8 @@ def meet_the_same_faults_enforced(story, early):
     story.fulfil(losing=shop.carrier)
     shop.outcome(killed)
 
-    in_doubt, reply = story.hold(shop.mail)
-    reply.release()
-    eventually(lambda: story.space.status(f"receipt:{in_doubt}")["state"] == "AMBIGUOUS")
-    story.guide.resolve(f"receipt:{in_doubt}")
-    shop.outcome(in_doubt)
+    given_up = story.fulfil(losing=shop.mail)
+    assert story.space.status(f"receipt:{given_up}")["state"] == "AMBIGUOUS"
 
     assert shop.fulfil(9000, card=DECLINED_CARD) == "declined"
     assert story.space.status("charge:9000")["state"] == "FAILED"
@@ -213,8 +214,11 @@ def go_back_and_forward_again(story):
     shop.fulfil(repeated)
     unrecorded = story.fulfil(losing=shop.stripe)
     story.roll_out(NEW)
+    for doubt in story.space.ledger().list(state="AMBIGUOUS", action="shop.receipt"):
+        story.guide.resolve(doubt.key)
     story.guide.seed()
     story.guide.enforce()
+    shop.start_resumer()
 
     shop.skip_a_day()
     shop.fulfil(unrecorded)

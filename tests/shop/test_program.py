@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -13,10 +14,10 @@ import pytest
 import yaml
 
 from tests.docs.pages import ROOT, blocks, read
-from tests.shop.guide import PAGE
+from tests.shop.guide import PAGE, RESUME_PAGE
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(600)
 
 
 @contextmanager
@@ -42,7 +43,7 @@ def program(tmp_path, *arguments):
 
 
 def test_it_tells_what_the_providers_did_and_cleans_up(tmp_path):
-    with program(tmp_path) as process:
+    with program(tmp_path, "--orders", "30") as process:
         printed = process.communicate()[0]
 
     assert process.returncode == 0, printed
@@ -54,6 +55,10 @@ def test_it_tells_what_the_providers_did_and_cleans_up(tmp_path):
     ]
     (quoted,) = blocks(read(PAGE), "text")
     assert quoted in printed
+    ending = dict(re.findall(r"  (\w.*?) +(\d+)\n", printed.partition("How it ended")[2]))
+    (quoted,) = blocks(read(RESUME_PAGE), "text")
+    assert list(ending) == re.findall(r"  (\w.*?) +\d+\n", quoted)
+    assert list(map(int, ending.values())) == [25, 5, 25, 23, 25, 0, 0]
 
 
 def test_the_readme_places_an_order_in_a_shop_that_stays_until_ctrl_c(tmp_path):
@@ -87,3 +92,14 @@ def test_the_guide_quotes_the_example():
     assert change in "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True)))
     assert logger in new
     assert yaml.safe_load(policy) in yaml.safe_load_all(read("examples/shop/policies.yaml"))
+
+
+def test_the_code_of_the_guide_to_resuming_is_the_shops_own():
+    source = "".join(
+        read(f"examples/shop/{name}.py") for name in ("protected", "resumer", "webhook")
+    )
+    quoted = blocks(read(RESUME_PAGE), "python")
+
+    assert len(quoted) == 5
+    for block in quoted:
+        assert any(textwrap.indent(block, " " * depth) in source for depth in (0, 12)), block

@@ -2,6 +2,7 @@
 
 import asyncio
 import email
+import hmac
 import json
 import logging
 import re
@@ -12,12 +13,16 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 from aiosmtpd.controller import Controller
 from flask import Flask, request
 from werkzeug.serving import make_server
 
+from examples.shop.local.faults import Fault
+
 DECLINED_CARD = "pm_card_chargeDeclined"
+WEBHOOK_SECRET = "whsec_local"
 DAY = 24 * 3600
 
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -36,6 +41,7 @@ class LostReply:
 
 class Provider:
     def __init__(self, log: Path) -> None:
+        self.strikes: Callable[[int, Fault], bool] = lambda order, fault: False
         self._log = log
         self._lock = threading.RLock()
         self._faults: dict[int, LostReply] = {}
@@ -66,6 +72,8 @@ class Provider:
             print(json.dumps({"event": event, "order": order, **fields}), file=log)
 
     def _loses_reply(self, order: int) -> bool:
+        if self.strikes(order, Fault.REPLY_LOST):
+            return True
         with self._lock:
             fault = self._faults.get(order)
             if fault is None or fault.has_acted.is_set():
@@ -83,8 +91,18 @@ class Mail(Provider):
         self._server = Controller(self, "127.0.0.1", port, server_hostname="mail.example")
         self._server.start()
 
+    async def handle_RCPT(self, server, session, envelope, address, options) -> str:
+        customer = re.match(r"customer(\d+)@", address)
+        if customer and self.strikes(int(customer[1]), Fault.EARLY_HANG_UP):
+            server.transport.abort()
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope) -> str:
         order = int(email.message_from_bytes(envelope.content)["Subject"].split()[-1])
+        if self.strikes(order, Fault.REQUEST_LOST):
+            server.transport.abort()
+            return "451 Lost"
         self._note("done", order, to=envelope.rcpt_tos)
         if await asyncio.to_thread(self._loses_reply, order):
             server.transport.abort()
@@ -116,12 +134,16 @@ class Api(Provider):
         raise NotImplementedError
 
     def _once(self, order: int, parameters: object, act: Callable[[], tuple[dict, int]]) -> tuple:
+        if self.strikes(order, Fault.REQUEST_LOST):
+            return self._hang_up()
         with self._lock:
             reply = self._replay(order, parameters, act)
-        if self._loses_reply(order):
-            with suppress(OSError):  # The worker may be dead.
-                request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
-        return reply
+        return self._hang_up() if self._loses_reply(order) else reply
+
+    def _hang_up(self) -> tuple:
+        with suppress(OSError):  # The worker may be dead.
+            request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
+        return "Nobody reads this.", 500
 
     def _replay(self, order: int, parameters: object, act: Callable[[], tuple[dict, int]]) -> tuple:
         key = request.headers.get("Idempotency-Key")
@@ -138,6 +160,9 @@ class Api(Provider):
 
 
 class Stripe(Api):
+    webhook_url: str | None = None
+    """It is told of the charges of even orders. The other events are lost."""
+
     def _add_routes(self) -> None:
         self._app.post("/v1/payment_intents")(self._create)
         self._app.get("/v1/payment_intents/search")(self._search)
@@ -147,17 +172,35 @@ class Stripe(Api):
         return self._once(order, request.form.to_dict(), lambda: self._charge(order))
 
     def _charge(self, order: int) -> tuple[dict, int]:
+        amount = int(request.form["amount"])
         if request.form["payment_method"] == DECLINED_CARD:
-            self._note("declined", order)
+            self._note("declined", order, id=f"pi_declined_{order}", amount=amount)
             error = {"type": "card_error", "code": "card_declined", "message": "It was declined."}
             return {"error": error}, 402
-        charge = {"id": f"pi_{len(self.entries()) + 1}", "amount": int(request.form["amount"])}
+        charge = {"id": f"pi_{len(self.entries()) + 1}", "amount": amount}
         self._note("done", order, **charge)
-        return self._payment_intent(charge | {"order": order}), 200
+        payment = self._payment_intent(charge | {"event": "done", "order": order})
+        if self.webhook_url and order % 2 == 0:
+            key = request.headers.get("Idempotency-Key")
+            threading.Thread(target=self._announce, args=(payment, key), daemon=True).start()
+        return payment, 200
+
+    def _announce(self, payment: dict, key: str | None) -> None:
+        event = {"object": "event", "type": "payment_intent.succeeded"}
+        body = json.dumps(
+            event | {"data": {"object": payment}, "request": {"idempotency_key": key}}
+        )
+        now = int(time.time())
+        signature = hmac.new(WEBHOOK_SECRET.encode(), f"{now}.{body}".encode(), "sha256")
+        headers = {"Stripe-Signature": f"t={now},v1={signature.hexdigest()}"}
+        with suppress(OSError):
+            direct = build_opener(ProxyHandler({}))
+            direct.open(Request(self.webhook_url, body.encode(), headers), timeout=60).close()
 
     def _search(self) -> dict:
         order = int(re.fullmatch(r"metadata\['order'\]:'(\d+)'", request.args["query"])[1])
-        found = [self._payment_intent(each) for each in self.entries() if each["order"] == order]
+        tried = self.entries() + self.entries("declined")
+        found = [self._payment_intent(each) for each in tried if each["order"] == order]
         return {"object": "search_result", "data": found, "has_more": False}
 
     def _payment_intent(self, charge: dict) -> dict:
@@ -165,7 +208,7 @@ class Stripe(Api):
             "object": "payment_intent",
             "id": charge["id"],
             "amount": charge["amount"],
-            "status": "succeeded",
+            "status": "succeeded" if charge["event"] == "done" else "requires_payment_method",
             "metadata": {"order": str(charge["order"])},
         }
 

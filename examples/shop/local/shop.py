@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 from redis import Redis
 
-from examples.shop.local.providers import DAY, Carrier, Mail, Stripe
+from examples.shop.local.providers import DAY, WEBHOOK_SECRET, Carrier, Mail, Stripe
 from kubeffect.concurrency import poll
 from kubeffect.local.binaries import fetch
 from kubeffect.local.daemon import Daemon
@@ -29,6 +29,7 @@ class Shop(ExitStack):
         super().__init__()
         self.directory = directory
         self.workers: list[Daemon] = []
+        self.resumer = Daemon(directory, "resumer")
         self._environment = environment
         self._tasks: dict[int, list[str]] = {}
 
@@ -44,6 +45,7 @@ class Shop(ExitStack):
             "REDIS_URL": f"redis://127.0.0.1:{web.port('redis')}",
             "STRIPE_URL": self.stripe.url,
             "STRIPE_KEY": "sk_test_local",
+            "STRIPE_WEBHOOK_SECRET": WEBHOOK_SECRET,
             "SMTP_ADDRESS": self.mail.address,
             "CARRIER_URL": self.carrier.url,
             "PROVIDER_LOGS": str(logs),
@@ -59,17 +61,31 @@ class Shop(ExitStack):
         program = fetch("redis-server") / "redis-server"
         address = ["--bind", "127.0.0.1", "--port", web.port("redis")]
         self._start(redis, [program, *address, "--save", ""], "Ready to accept connections")
-        flask = [sys.executable, "-m", "flask", "--app", "examples.shop.web", "run"]
-        self._start(web, [*flask, "--host", "127.0.0.1", "--port", web.port()], "Running on")
-        self._redis = self.enter_context(Redis.from_url(self.settings["REDIS_URL"]))
+        self._serve(web, "examples.shop.web")
+        self.redis = self.enter_context(
+            Redis.from_url(self.settings["REDIS_URL"], decode_responses=True)
+        )
         self._browser = self.enter_context(httpx.Client(timeout=_PATIENCE, trust_env=False))
 
-    def start_worker(self, module: str) -> Daemon:
-        """One process, which runs one task at a time."""
+    def start_webhook(self, **variables: str) -> None:
+        webhook = Daemon(self.directory, "webhook")
+        self._serve(webhook, "examples.shop.webhook", **variables)
+        self.stripe.webhook_url = f"http://127.0.0.1:{webhook.port()}/stripe"
+
+    def start_resumer(self, module: str = "examples.shop.resumer") -> None:
+        """Unless it is running."""
+        if not self.resumer.pid:
+            self.callback(self.resumer.stop)
+            command = [sys.executable, "-m", module]
+            self.resumer.ensure(command, env={**self._environment, **self.settings})
+
+    def start_worker(self, module: str, processes: int = 1) -> Daemon:
+        """Each process runs one task at a time. Of several, Celery replaces any that dies."""
         worker = Daemon(self.directory, f"worker-{len(self.workers) + 1}")
         self.workers.append(worker)
-        command = [sys.executable, "-m", "celery", "-A", module, "worker", "--pool=solo"]
-        command += ["--concurrency=1", "--loglevel=INFO", f"--hostname={worker.name}@shop"]
+        command = [sys.executable, "-m", "celery", "-A", module, "worker", "--loglevel=INFO"]
+        command += [f"--pool={'solo' if processes == 1 else 'prefork'}"]
+        command += [f"--concurrency={processes}", f"--hostname={worker.name}@shop"]
         command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
         self._start(worker, command, "@shop ready.")
         return worker
@@ -82,17 +98,17 @@ class Shop(ExitStack):
     def kill_worker(self, worker: Daemon) -> None:
         """The next worker that starts takes over its messages."""
         worker.stop()
-        for tag, message in self._redis.hgetall("unacked").items():
+        for tag, message in self.redis.hgetall("unacked").items():
             task = json.loads(message)[0]["headers"]["id"]
             if task in self._tasks_of(worker, "succeeded"):
                 # It was about to acknowledge this one. Do that, so that every run counts the same.
-                self._redis.hdel("unacked", tag)
+                self.redis.hdel("unacked", tag)
             elif task in self._tasks_of(worker):
                 # It comes again after the visibility timeout, an hour. Make it that old.
-                self._redis.zadd("unacked_index", {tag: 0})
+                self.redis.zadd("unacked_index", {tag: 0})
 
     def is_idle(self) -> bool:
-        return not self._redis.exists("celery", "unacked")
+        return not self.redis.exists("celery", "unacked")
 
     def worker_of(self, order: int) -> Daemon:
         (worker,) = (
@@ -108,9 +124,17 @@ class Shop(ExitStack):
         self._tasks.setdefault(order, []).append(reply.raise_for_status().json()["task"])
 
     def outcome(self, order: int) -> str:
-        """Waits for what the order's latest task returns."""
+        """Waits for the order's latest task, and then for the order to be closed."""
+        self.returned(order)
+        return self.wait(lambda: self.outcomes().get(order), f"order {order} to be resumed")
+
+    def returned(self, order: int) -> str:
+        """Waits for what the task returns that placing the order last queued."""
         line = re.compile(rf"\[{self._tasks[order][-1]}\] succeeded in \S+ '(.*)'")
         return self.wait(lambda: line.search(self.worker_logs()), f"order {order}")[1]
+
+    def outcomes(self) -> dict[int, str]:
+        return {int(order): outcome for order, outcome in self.redis.hgetall("outcomes").items()}
 
     def fulfil(self, order: int, **changes: object) -> str:
         self.place(order, **changes)
@@ -145,7 +169,12 @@ class Shop(ExitStack):
     def _tasks_of(self, worker: Daemon, event: str = "received") -> list[str]:
         return re.findall(rf"\[([-\w]+)\] {event}", worker.log.read_text())
 
-    def _start(self, daemon: Daemon, command: list, ready: str) -> None:
+    def _serve(self, daemon: Daemon, module: str, **variables: str) -> None:
+        command = [sys.executable, "-m", "flask", "--app", module, "run"]
+        command += ["--host", "127.0.0.1", "--port", daemon.port()]
+        self._start(daemon, command, "Running on", **variables)
+
+    def _start(self, daemon: Daemon, command: list, ready: str, **variables: str) -> None:
         self.callback(daemon.stop)
-        daemon.ensure(command, env={**self._environment, **self.settings})
+        daemon.ensure(command, env={**self._environment, **self.settings, **variables})
         daemon.wait_until(lambda: ready in daemon.log.read_text())
