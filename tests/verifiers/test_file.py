@@ -48,7 +48,7 @@ def test_the_delimiter_and_the_place_of_the_records_can_be_chosen(volume):
     [
         ("JSON", b"", "not valid JSON"),
         ("JSONLines", b'{"key": "\xe9"}', "line 1 is not UTF-8 text. Set encoding"),
-        ("CSV", b"", "first 50 lines is a header"),
+        ("CSV", b"", "the file is empty"),
         ("CSV", b"PK\x03\x04", "is a workbook"),
         ("CSV", b"id,key,amount,status\n\0\0", "line 2 has a NUL"),
         ("CSV", b"id;key\n", "has no column amount"),

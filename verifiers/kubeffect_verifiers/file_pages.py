@@ -23,7 +23,7 @@ from kubeffect.text import (
 )
 from kubeffect_verifiers.columns import Columns
 from kubeffect_verifiers.documents import MAX_BYTES, parse_json
-from kubeffect_verifiers.table_header import undecoded
+from kubeffect_verifiers.table_header import EMPTY, undecoded
 from kubeffect_verifiers.tables import Table
 
 MAX_HELD_ROWS = 500_000
@@ -190,9 +190,7 @@ class _Text:
     def doubt(self) -> str | None:
         if self._is_utf8:
             return _UTF8
-        return (
-            "the file is empty, as it would be after a failed download" if self._is_empty else None
-        )
+        return EMPTY if self._is_empty else None
 
 
 class _Content:

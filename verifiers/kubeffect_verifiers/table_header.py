@@ -12,6 +12,7 @@ from kubeffect.text import DELIMITERS, TITLE_LINES, plain_title, possible_header
 from kubeffect_verifiers.columns import Columns
 from kubeffect_verifiers.number_formats import meanings
 
+EMPTY = "the file is empty, as it would be after a failed download"
 _SEPARATOR_LINE = re.compile(rf'"?sep=([{DELIMITERS}])', re.IGNORECASE)
 _SCIENTIFIC = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]+")
 _ZERO_FRACTION = re.compile(r"\.0+$")
@@ -26,7 +27,9 @@ def undecoded(source: FileSource) -> str:
 
 def find_header(head: Sequence[str], source: FileSource, named: set[str]) -> tuple[int, str]:
     """Its line and its delimiter. It is the first line that has most of the columns `named`."""
-    declared = _SEPARATOR_LINE.match(head[0]) if head else None
+    if not head:
+        raise ReadError(EMPTY)
+    declared = _SEPARATOR_LINE.match(head[0])
     given = declared[1] if declared else source.delimiter
     wanted = set(map(plain_title, named))
     best, most = None, 0

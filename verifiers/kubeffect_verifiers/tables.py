@@ -71,8 +71,17 @@ class Table:
         """None for a line that is no row."""
         for record in self._records:
             yield self._read(record)
+        self._check_whole()
+
+    def _check_whole(self) -> None:
+        header, has_rows = self._header, bool(self._last_cells)
         self._suspect(next(filter(None, self._without_numbers.values()), None))
-        if not (self._columns.named or self._last_cells):
+        if has_rows and set() < self._columns.numbers == set(self._without_numbers):
+            name = min(self._without_numbers)
+            self._suspect(f"{name} is blank in every row, so the columns may have slipped")
+        if not has_rows and any(meanings(cell, None) for cell in header.cells):
+            self._suspect(f"the header on line {header.line} has a number, so it may hold a row")
+        if not (self._columns.named or has_rows):
             self._suspect(
                 "the file has one line, and no expression names a column to show it is a header"
             )
@@ -115,6 +124,8 @@ class Table:
         row = header.row(cells, line)
         self._check_width(row, cells)
         self._check_numbers(row, cells)
+        if not any(map(row.get, self._columns.identifying)):
+            self._reread(cells, line, [-1, 1], None)  # Its reference may be in the next column.
         if not _is_ended(record):
             self._check_end(row, cells, record.lines[-1])
         self._last_cells.append(cells[-1])
