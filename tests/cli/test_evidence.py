@@ -108,6 +108,21 @@ def test_a_bad_row_or_a_missing_role_writes_nothing(space, doubt):
     assert space.status("refund:a")["state"] == "AMBIGUOUS"
 
 
+def test_a_title_in_capitals_is_compared_and_text_for_a_number_raises_no_conflict(space, doubt):
+    for payment in "abc":
+        doubt(payment)
+    text = """KEY,OBSERVED,ARGUMENTS.AMOUNT,arguments.payment
+        refund:a,PRESENT,4200,a
+        refund:b,PRESENT,1,b
+        refund:c,PRESENT,4200 EUR,c
+    """
+
+    done = evidence(space, text)
+
+    assert "1 committed, 1 in conflict, 1 not recorded" in done.stdout
+    assert "line 4: refund:c: not recorded. arguments.AMOUNT must be a number" in done.stdout
+
+
 def test_a_row_under_a_live_lease_is_kept_and_shown(space):
     def pay():
         said.append(evidence(space, '{"key": "a", "observed": "present"}').stdout)

@@ -2,12 +2,16 @@
 
 import csv
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 
 import pytest
 
 import kubeffect
+from kubeffect.engine.context import LedgerContext
+from kubeffect.services import ready
+from kubeffect.services.query import EffectFilter
+from kubeffect.store.target import Target
 from tests.cli.test_reading import start, view
 
 
@@ -105,6 +109,21 @@ def test_a_watch_prints_each_readiness_once_and_never_its_end(shop):
             shop.policy("held", actions=["held"])
         push(shop, "before", "present")
         assert printed() == ("before", "Committed")
+
+
+def test_a_watch_gives_a_request_that_an_edit_of_the_policy_makes_ready(shop, monkeypatch):
+    held = {"actions": ["held"], "rules": [{"decision": "RequireApproval"}]}
+    call(shop, "held", "big")
+    shop.ledger("approver").approve("big")
+    shop.policy("held", **held, approvals={"required": 2})
+    call(shop, "mail", "first")
+    monkeypatch.setattr(ready, "_REVIEW_SECONDS", 0)
+    context = LedgerContext(Target(kubeconfig=str(shop.kubeconfig("viewer"))), shop.name)
+
+    with closing(ready.watch(context, EffectFilter(ready=True))) as batches:
+        assert [work.effect.spec.key for work in next(batches)] == ["first"]
+        shop.policy("held", **held)
+        assert [work.effect.spec.key for work in next(batches)] == ["big"]
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from typing import IO
 import click
 
 from kubeffect.api.verifier import Strength
-from kubeffect.cli.options import ledger_options
+from kubeffect.cli.options import ledger_options, table_option
 from kubeffect.cli.output import beside_progress, counted, hint, progress_bar, tally, warn
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
@@ -17,15 +17,7 @@ _EXPLAINED = (RowOutcome.INCONCLUSIVE, RowOutcome.CONFLICT, RowOutcome.REFUSED)
 
 
 @click.command()
-@click.option(
-    "--filename",
-    "-f",
-    "file",
-    metavar="FILE",
-    type=click.File("rb"),
-    required=True,
-    help="CSV or JSON Lines, with observed, and key or idempotency_key. - is standard input.",
-)
+@table_option("observed, and key or idempotency_key")
 @click.option("--source", metavar="NAME", help="Where it came from, for rows that do not say.")
 @click.option(
     "--strength",

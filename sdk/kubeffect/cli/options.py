@@ -50,6 +50,19 @@ def operator_timeout_option(default: str) -> Decorator:
     )
 
 
+def table_option(columns: str) -> Decorator:
+    """`-f`, passed to the command as `file`."""
+    return click.option(
+        "--filename",
+        "-f",
+        "file",
+        metavar="FILE",
+        type=click.File("rb"),
+        required=True,
+        help=f"CSV or JSON Lines, with {columns}. - is standard input.",
+    )
+
+
 def namespace_name(name: str) -> str:
     if not is_namespace(name):
         raise click.BadParameter(f"{name!r:.80} is not a namespace. See `kubectl get namespaces`.")

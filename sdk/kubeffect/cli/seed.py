@@ -4,7 +4,7 @@ from typing import IO
 
 import click
 
-from kubeffect.cli.options import ledger_options
+from kubeffect.cli.options import ledger_options, table_option
 from kubeffect.cli.output import (
     TablePrinter,
     beside_progress,
@@ -43,28 +43,20 @@ _REMARKS = {
 
 
 @click.command()
-@click.option(
-    "--filename",
-    "-f",
-    "source",
-    metavar="FILE",
-    type=click.File("rb"),
-    required=True,
-    help="CSV or JSON Lines, with action, key and an optional result. - is standard input.",
-)
+@table_option("action, key and an optional result")
 @click.option("--dry-run", is_flag=True, help="Say what would happen, and write nothing.")
 @click.option("--keep-first", is_flag=True, help="Of two results for one key, take the first.")
 @click.option("--exact-keys", is_flag=True, help="Take a key that looks damaged as it stands.")
 @click.option("--without-policy", is_flag=True, help="Take an action that no policy names yet.")
 @ledger_options("restorer")
-def seed(ledger: LedgerContext, source: IO[bytes], dry_run: bool, **waivers: bool) -> None:
+def seed(ledger: LedgerContext, file: IO[bytes], dry_run: bool, **waivers: bool) -> None:
     """Record work that was done before kubeffect, so that it is not done again.
 
     Each key becomes COMMITTED, and replays for any arguments. A key that already has an attempt
     that is not committed gets a Conflict for a person to resolve. Every row is checked before any
     is written, and the same file can be run again.
     """
-    seeds = _load(ledger, source, waivers)
+    seeds = _load(ledger, file, waivers)
     if seeds:
         check_permission(ledger, seeds[0])
     else:
@@ -92,13 +84,13 @@ def seed(ledger: LedgerContext, source: IO[bytes], dry_run: bool, **waivers: boo
         raise SetupError(f"{counted(left_out, 'key')} could not be seeded: see above.")
 
 
-def _load(ledger: LedgerContext, source: IO[bytes], waivers: dict[str, bool]) -> list[Row]:
+def _load(ledger: LedgerContext, file: IO[bytes], waivers: dict[str, bool]) -> list[Row]:
     if not (policies := ledger.policies.refresh(ledger.deadline())):
         require_namespace(ledger)
     try:
-        seeds = rows.read(source, ledger.namespace, policies, **waivers)
+        seeds = rows.read(file, ledger.namespace, policies, **waivers)
     except InvalidTable as error:
-        raise error.in_file(source) from None
+        raise error.in_file(file) from None
     for warning in seeds.warnings:
         warn(visible(warning))
     return seeds.rows

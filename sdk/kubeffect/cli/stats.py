@@ -94,7 +94,7 @@ def _notes(found: list[ActionStats], namespace: str | None, only: tuple[str, ...
         yield "An action in Observe mode is not protected: every call runs."
     if given_up := sum(row.counts.given_up for row in found):
         listing = hint(namespace, "list", "--state", State.AMBIGUOUS, *only)
-        yield f"Of the AMBIGUOUS, {given_up:,} given up and in need of nobody: {listing}"
+        yield f"Doubts that were given up, and need no attention: {given_up:,}. See {listing}"
     if any(row.counts.would_replay for row in found):
         yield f"Keys that would replay: {hint(namespace, 'list', '--would-replay', *only)}"
     if any(row.counts.would_refuse for row in found):

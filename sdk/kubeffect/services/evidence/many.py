@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from kubeffect.api.effect import Effect, State
-from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.effects.transitions import SETTLED, in_conflict
-from kubeffect.core.policy.evaluation import Denial, governing
+from kubeffect.core.policy.evaluation import governing
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused
 from kubeffect.services import bulk, query
 from kubeffect.services.errors import unknown_key
+from kubeffect.services.evidence.cells import fitted
 from kubeffect.services.evidence.lookup import owners
-from kubeffect.services.evidence.record import Recorded, key_of, record, weigh
+from kubeffect.services.evidence.record import Recorded, key_of, store, weigh
 from kubeffect.services.evidence.rows import Row
 from kubeffect.services.policy import policies
 
@@ -69,7 +70,7 @@ class _Writer:
                 if self._dry_run:
                     done = self._rehearse(key, latest, row)
                 else:
-                    done = record(self._ledger, key, row.push, self._policy_of)
+                    done = store(self._ledger, key, partial(self._weigh, row))
             except ChangeRefused as error:
                 yield _refused(row, key, error)
             else:
@@ -79,14 +80,15 @@ class _Writer:
     def _rehearse(self, key: str, effect: Effect | None, row: Row) -> Recorded:
         if effect is None:
             raise unknown_key(self._ledger.subject(key))
-        done = weigh(effect, row.push, self._policy_of(effect), self._user, self._ledger.now())
+        done = self._weigh(row, effect, self._ledger.now())
         if done.effect != effect and not self._has_checked_permission:
             bulk.dry_run(self._ledger, done.effect)
             self._has_checked_permission = True
         return done
 
-    def _policy_of(self, effect: Effect) -> EffectPolicy | Denial:
-        return governing(self._policies, effect.spec.action)
+    def _weigh(self, row: Row, effect: Effect, now: datetime) -> Recorded:
+        push = row.push if row.is_json else fitted(row.push, effect)
+        return weigh(effect, push, governing(self._policies, effect.spec.action), self._user, now)
 
 
 def _refused(row: Row, key: str | None, error: ChangeRefused) -> RowResult:

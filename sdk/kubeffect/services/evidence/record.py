@@ -52,24 +52,24 @@ def key_of(ledger: LedgerContext, push: Push, known: Owners | None = None) -> st
     raise ChangeRefused(visible(message), reason=reason, namespace=namespace, command=command)
 
 
-def record(
-    ledger: LedgerContext,
-    key: str,
-    push: Push,
-    known_policy: Callable[[Effect], EffectPolicy | Denial] | None = None,
-) -> Recorded:
+def record(ledger: LedgerContext, key: str, push: Push) -> Recorded:
     """Raises `ChangeRefused` if it cannot be recorded. Then nothing was written."""
+    user = ledger.store.user(ledger.deadline())
+    return store(ledger, key, lambda e, now: weigh(e, push, policy_of(ledger, e), user, now))
+
+
+def store(
+    ledger: LedgerContext, key: str, weighed: Callable[[Effect, datetime], Recorded]
+) -> Recorded:
     name, deadline = effect_name(key), ledger.deadline()
     outbox.catch_up(name, ledger.timeout)
-    user = ledger.store.user(deadline)
     latest: Recorded | None = None
 
     def decide(effect: Effect | None, now: datetime) -> Effect | None:
         nonlocal latest
         if effect is None:
             raise unknown_key(ledger.subject(key))
-        policy = known_policy(effect) if known_policy else policy_of(ledger, effect)
-        latest = weigh(effect, push, policy, user, now)
+        latest = weighed(effect, now)
         return None if latest.effect is effect else latest.effect
 
     stored = change(ledger.store, Effect, ledger.namespace, name, decide, deadline)

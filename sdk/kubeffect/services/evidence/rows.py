@@ -43,6 +43,7 @@ LAYOUT = Layout(
 class Row(NamedTuple):
     line: int
     push: Push
+    is_json: bool
 
 
 class Rows(NamedTuple):
@@ -59,7 +60,7 @@ def read(file: IO[bytes], namespace: str, source: str | None, strength: Strength
     def take(row: TableRow) -> None:
         if (meant := _text(row, "namespace") or namespace).lower() != namespace:
             raise ValueError(f"it is for the namespace {meant!r:.80}, not {namespace}. Pass -n.")
-        rows.append(Row(row.line, _push(row, source, strength)))
+        rows.append(Row(row.line, _push(row, source, strength), row.is_json))
         if len(rows) > MAX_ROWS:
             raise InvalidTable(f"it has more than {MAX_ROWS:,} rows. Split it.")
 
