@@ -5,6 +5,7 @@ it is about, and what in the record it goes against. The rest is as for any othe
 """
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -132,16 +133,17 @@ def _may_be_of_an_earlier_attempt(effect: Effect, push: Push) -> bool:
 
 
 def _had_another_call_in_doubt(effect: Effect) -> bool:
-    # A doubt that has ended has a definite entry. An unlisted failure may have only a check's.
-    entries = effect.status.history
-    definite = (e for e in entries if not e.evidence or e.evidence.verdict != Verdict.INDETERMINATE)
-    listed = {entry.attempt for entry in definite} - history.never_started(effect)
-    calls = (history.arguments_of(effect, n) for n in listed if not _failed_outright(effect, n))
+    # A doubt that has ended has a definite entry. A late check's shows a later attempt's state.
+    entries: defaultdict[int, list[Entry]] = defaultdict(list)
+    for entry in effect.status.history:
+        if not entry.evidence or entry.evidence.verdict != Verdict.INDETERMINATE:
+            entries[entry.attempt].append(entry)
+    started = entries.keys() - history.never_started(effect)
+    calls = (history.arguments_of(effect, n) for n in started if not _failed_outright(entries[n]))
     return any(not is_same_call(Identity.of(effect.spec.attempt), call) for call in calls)
 
 
-def _failed_outright(effect: Effect, attempt: int) -> bool:
-    entries = history.entries_of(effect, attempt)
+def _failed_outright(entries: list[Entry]) -> bool:
     was_doubted = any(entry.state is State.AMBIGUOUS for entry in entries)
     ending = next((entry for entry in entries if entry.state is State.FAILED), None)
     return not was_doubted and ending is not None and ending.source is Source.EXECUTOR
