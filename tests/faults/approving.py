@@ -18,6 +18,18 @@ TERMS = {
 HOLDING = EffectPolicy.model_validate(POLICY.to_dict() | {"spec": POLICY.to_dict()["spec"] | TERMS})
 
 
+def is_approved(request, now):
+    attempt = request.spec.attempt
+    valid = [
+        user
+        for user, word in (request.spec.approvals or {}).items()
+        if (word.decision, word.attempt) == ("Approve", attempt.number)
+        and user != attempt.by
+        and now < word.at + EXPIRY
+    ]
+    return request.status.state == "PENDING_APPROVAL" and len(valid) >= REQUIRED
+
+
 class ApprovingWorld(World):
     grant = Grant(HOLDING, None, rule=0)
 
@@ -50,13 +62,8 @@ class ApprovingWorld(World):
 
     def _hold_at_a_start(self, before, after):
         attempt, started_at = after.spec.attempt, after.status.lease_expires_at - LEASE
-        valid = [
-            user
-            for user, word in (before.spec.approvals or {}).items()
-            if (word.decision, word.attempt) == ("Approve", attempt.number)
-            and user != attempt.by
-            and started_at < word.at + EXPIRY
-        ]
-        require(len(valid) >= REQUIRED, "nothing starts unapproved")
-        require(all(e.reason != "Denied" for e in before.status.history), "a denial stands")
+        is_same_request = attempt.number == before.spec.attempt.number
+        require(is_same_request and is_approved(before, started_at), "nothing starts unapproved")
+        denied = [e.arguments_digest for e in before.status.history if e.reason == "Denied"]
+        require(attempt.arguments_digest not in denied, "a denial stands")
         self.reached["approved again"] += attempt.number > 1

@@ -69,13 +69,15 @@ def hold_across(world, role, before, after):
         if entry.reason == "Returned" and not is_expected:
             require(new.attention == "Conflict", "a late success is a Conflict")
     if new.state == "AMBIGUOUS" and old.state != "AMBIGUOUS" and new.attention is None:
-        require(any(e.reason == "CannotTell" for e in new.history), "each doubt is reported")
+        was_looked_at = any(e.reason == "CannotTell" for e in new.history)
+        require(was_looked_at or world.grant.policy.spec.on_doubt, "each doubt is reported")
 
 
 def _mind_silent_workers(world, role, before, after):
     if gone := after.status.worker_gone:
         require(gone.attempt_id not in world.may_yet_send, "who is gone cannot send")
-    if role == "caller" and after.spec.attempt == before.spec.attempt:
+    is_settled = after.status.state == "COMMITTED"  # By evidence that was kept.
+    if role == "caller" and after.spec.attempt == before.spec.attempt and not is_settled:
         is_alive = before.spec.attempt.id in world.may_yet_send
         require(not is_alive, "a caller leaves a silent worker's record alone")
 
@@ -99,3 +101,9 @@ def keep_the_report(attempt, reason, effect):
     if effect is not None and reason != "NotExecuted":
         told = [e.reason for e in effect.status.history if e.attempt == attempt.number]
         require(reason in told, "no report is lost")
+
+
+def is_in_doubt(effect, now):
+    status = effect.status
+    has_lapsed = status.state == "EXECUTING" and status.lease_expires_at <= now
+    return has_lapsed or status.state == "AMBIGUOUS"

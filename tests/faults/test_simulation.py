@@ -7,18 +7,30 @@ import pytest
 
 from kubeffect.api.run import Phase
 from kubeffect.core import retention
+from kubeffect.core.batches import members, outcomes
 from kubeffect.core.claims import attempts
-from kubeffect.core.effects import history, reports, resolutions, workers
+from kubeffect.core.effects import (
+    history,
+    kept,
+    reports,
+    resolutions,
+    transitions,
+    used_keys,
+    workers,
+)
 from kubeffect.core.effects.transitions import advance
-from kubeffect.core.policy import approvals
+from kubeffect.core.policy import approvals, ready
 from kubeffect.core.runs import writes
-from kubeffect.core.verification import evidence, finality
+from kubeffect.core.verification import evidence, finality, pushed, verdicts
 from tests.faults.approving import ApprovingWorld
+from tests.faults.batching import BatchingWorld
 from tests.faults.binding import BindingWorld
 from tests.faults.hooks import HookWorld
 from tests.faults.observing import ObservingWorld
 from tests.faults.promises import Broken
+from tests.faults.pushing import ApprovedPushingWorld, OvertakingWorld, PushingWorld
 from tests.faults.refusing import RefusingWorld
+from tests.faults.resuming import ApprovedResumingWorld, ResumingWorld
 from tests.faults.runs import RunWorld
 from tests.faults.world import World
 
@@ -30,6 +42,12 @@ WORLDS = {
     HookWorld: 20,
     ObservingWorld: 20,
     RunWorld: 60,
+    BatchingWorld: 20,
+    PushingWorld: 20,
+    OvertakingWorld: 8,
+    ApprovedPushingWorld: 8,
+    ResumingWorld: 15,
+    ApprovedResumingWorld: 10,
 }
 WRITERS = ("caller", "holder", "operator", "timer", "person", "retention")
 WORTH_REACHING = {
@@ -124,6 +142,39 @@ def test_no_late_step_leaves_a_run_verified():
     assert wanted - search(RunWorld) == set()
 
 
+def test_true_evidence_does_no_harm_whenever_it_is_pushed():
+    wanted = {
+        *("present under a live lease", "absent under a live lease", "told of an earlier attempt"),
+        *("present made AMBIGUOUS COMMITTED", "absent made AMBIGUOUS FAILED", "told GivenUp"),
+        "a kept present settled its doubt",
+        *("a later attempt was refused", "a refusal overtook a check", "a repeat wrote nothing"),
+        *("sent again after a refusal", "settler lost a race", "approved again"),
+    }
+    kinds = (PushingWorld, OvertakingWorld, ApprovedPushingWorld)
+    assert wanted.difference(*map(search, kinds)) == set()
+
+
+def test_an_application_that_only_follows_ready_work_misses_none():
+    reasons = ("Committed", "Failed", "GivenUp", "Approved", "Denied")
+    wanted = {
+        *(f"resumed as {reason}" for reason in reasons),
+        *("a retry failed", "acknowledged after a later answer"),
+    }
+    assert wanted - search(ResumingWorld) - search(ApprovedResumingWorld) == set()
+
+
+def test_checks_that_share_jobs_each_get_their_own_verdict():
+    fates = ("cut", "slow", "throttled", "CRASHED", "LOST", "NOT_STARTED", "deleted")
+    wanted = {
+        *(f"Job {fate}" for fate in fates),
+        *("Job started twice", "a cut left some answers", "two operators made one Job"),
+        *("a check killed a shared Job", "the check that kills ended alone", "a check ran again"),
+        *("answered in a shared Job", "a verdict met a later attempt"),
+        *("COMMITTED by Verifier", "FAILED by Verifier"),
+    }
+    assert wanted - search(BatchingWorld) == set()
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("kind", WORLDS)
@@ -163,10 +214,48 @@ def lets_a_step_into_an_ended_run(real):
     )
 
 
+def knows_only_the_last_word(_):
+    def is_news(effect, entry):
+        return evidence._gist(effect.status.history[-1]) != evidence._gist(entry)
+
+    return is_news
+
+
+def changes_nothing(_):
+    return lambda effect, *_: effect
+
+
+def clears_any_readiness(real):
+    return lambda _, effect, now: real(effect, effect, now)
+
+
+def answers_in_the_first_place(real):
+    return lambda _, answer: real(0, answer)
+
+
+def forgets_a_rerun(real):
+    return lambda effect, *rest: None if effect.status.check else real(effect, *rest)
+
+
+def joins_any_attempt(real):
+    def join(effect, member):
+        attempt = effect.spec.attempt.replace(id=member.check.attempt_id)
+        joined = real(effect.replace(spec=effect.spec.replace(attempt=attempt)), member)
+        return joined and joined.replace(spec=effect.spec)
+
+    return join
+
+
 class AttentiveWorld(World):
     """Only the worlds with a quick person and a slow operator, where a resolution waits."""
 
     tempers = World.tempers[-1:]
+
+
+class ResendingWorld(PushingWorld):
+    """Every attempt is refused once, and the news of what it does next comes late."""
+
+    second_requests, delays = 1, (4,)
 
 
 ACTED = "FAILED did not act|no key acts twice"
@@ -197,7 +286,7 @@ CONTROLS = {
     "void approval": (ApprovingWorld, approvals, "void_approvals", always({}), "unapproved"),
     "denial": (ApprovingWorld, approvals, "denial_of", always(None), "a denial stands"),
     "other facts": (BindingWorld, finality, "missing_proof", ignores_the_facts, ACTED),
-    "another's refusal": (RefusingWorld, finality, "_is_refused", takes_any_refusal, ACTED),
+    "another's refusal": (RefusingWorld, finality, "is_refused", takes_any_refusal, ACTED),
     "refused, and alive": (
         *(RefusingWorld, finality, "is_aborted_transaction"),
         *(lambda _: lambda check, absence: absence.finality_for == check.attempt_id, ACTED),
@@ -207,6 +296,40 @@ CONTROLS = {
     "late refusal": (RunWorld, writes, "halt", stops_no_ended_run, "refused a step"),
     "late send": (RunWorld, writes, "obstacle", lets_a_step_into_an_ended_run, "nothing is sent"),
     "unfinished step": (RunWorld, writes, "unfinished", always(None), "in the middle"),
+    "kept present": (PushingWorld, kept, "settle", always(None), "settles its doubt"),
+    "late webhook": (
+        PushingWorld,
+        finality,
+        "is_refused",
+        takes_any_refusal,
+        "only its own",
+    ),
+    "refused, then sent": (ResendingWorld, evidence, "has_live_lease", always(False), ACTED),
+    "repeat": (PushingWorld, evidence, "_is_news", always(True), "a repeat writes nothing"),
+    "repeats in turn": (PushingWorld, evidence, "_is_news", knows_only_the_last_word, "fill no"),
+    "earlier attempt": (
+        *(PushingWorld, pushed, "_may_be_of_an_earlier_attempt"),
+        *(always(False), "true evidence"),
+    ),
+    "slow check": (OvertakingWorld, evidence, "_is_a_later_attempts", always(False), "a cause"),
+    "adopted key": (PushingWorld, used_keys, "adopted_key_to_list", always(None), "looked up"),
+    "answer": (ResumingWorld, transitions, "as_ready", changes_nothing, "no readiness"),
+    "later answer": (ResumingWorld, ready, "acknowledge", clears_any_readiness, "no readiness"),
+    "approval": (
+        ApprovedResumingWorld,
+        ready,
+        "before_start",
+        changes_nothing,
+        "no readiness",
+    ),
+    "place in a Job": (
+        *(BatchingWorld, verdicts, "_line"),
+        *(answers_in_the_first_place, "lands on another"),
+    ),
+    "late join": (BatchingWorld, members, "_position", always((None, 0, None)), "counts once"),
+    "next attempt": (BatchingWorld, members, "join", joins_any_attempt, "its own attempt"),
+    "smaller Job": (BatchingWorld, outcomes, "_rerun", always(None), "spoils no other"),
+    "rerun": (BatchingWorld, members, "due_at", forgets_a_rerun, "no check is lost"),
 }
 
 

@@ -121,7 +121,7 @@ class World(Simulation):
         )
         self._containers[name] = container
         try:
-            yield from self._call(worker)
+            yield from self.call(worker)
         finally:
             del self._containers[name]
             self._ended.add(pid)
@@ -130,16 +130,20 @@ class World(Simulation):
             exited = workers.ContainerExit(self.now.replace(microsecond=0), 137, "Error")
             self._exits.setdefault(name, []).append((shown_at, exited))
 
-    def _call(self, worker):
+    def new_claim(self, worker):
         def has_ended(attempt):
             theirs = attempt.worker
             return theirs.pid in self._ended if theirs.boot_id == worker.boot_id else None
 
-        claim = Claim(
+        return Claim(
             *(SUBJECT, "pay", Identity("d"), self.new_id(), "worker", "pod", self.grant),
             worker=worker,
             has_ended=has_ended,
         )
+
+    def call(self, worker):
+        """Returns what its caller learns: a refusal's reason, or how the call ended."""
+        claim = self.new_claim(worker)
         effect = yield from self.change(
             "caller", SUBJECT.name, lambda e, now: decide_claim(claim, e, now)
         )
@@ -149,7 +153,7 @@ class World(Simulation):
             promises.replay_only_what_acted(effect, refusal)
             if refusal and effect:
                 yield from self.after_a_refusal(effect)
-            return
+            return refusal.reason if refusal else Reason.RETURNED
         attempt, reason = effect.spec.attempt, Reason.NOT_EXECUTED
         if may_execute(claim, effect, self.now):
             reason = yield from self._execute(effect)
@@ -161,9 +165,13 @@ class World(Simulation):
             effect, lambda e, now: reports.record(attempt, report, e, now)
         )
         promises.keep_the_report(attempt, reason, effect)
+        return reason
 
     def after_a_refusal(self, effect):
         yield from ()
+
+    def after_a_send(self, attempt, has_acted):
+        """The provider has just acted on the attempt's request, or refused it."""
 
     def _execute(self, claimed):
         attempt = claimed.spec.attempt
@@ -177,10 +185,12 @@ class World(Simulation):
             if self.random.random() < 0.15:
                 yield from self._go_silent(attempt)
             if self.random.random() < self._refusals:
+                self.after_a_send(attempt, has_acted=False)
                 return self.random.choice((Reason.NOT_EXECUTED,) * 3 + (Reason.RAISED,))
             is_late = not promises.holds_lease(self, attempt)
             shown_at = self.now + self.random.uniform(self.least_lag, 1) * WINDOW
             self.acts.append(Act(attempt.number, attempt.id, is_late, shown_at))
+            self.after_a_send(attempt, has_acted=True)
             self.reached["late send"] += is_late
             self.reached["sent after a person's wrong word"] += (
                 attempt.id in self.failed_by_a_person
