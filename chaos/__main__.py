@@ -26,7 +26,7 @@ _POSITIVE = click.IntRange(min=1)
 @click.command(context_settings={"show_default": True})
 @click.option("--seed", default=1, help="Decides which faults come, and after which call.")
 @click.option("--calls", type=_POSITIVE, default=2000, help="At least this many keys are paid.")
-@click.option("--faults", type=click.IntRange(min=0), default=40, help="How many faults.")
+@click.option("--faults", type=click.IntRange(min=0), default=50, help="How many faults.")
 @click.option("--round-calls", type=_POSITIVE, default=10_000, help="Calls for each fresh cluster.")
 @click.option(
     "--build",
@@ -67,6 +67,8 @@ def main(
             shares = (len(range(number, whole, rounds)) for whole in (calls, faults))
             plan = Round(f"{seed}/{number}", next(shares), next(shares), Build(build))
             total += _timed(replace(plan, kinds=only or plan.kinds), out / f"round-{number + 1}")
+            if total.rounds == rounds and plan.build is Build.KUBEFFECT:
+                total += Summary(violations=total.never_occurred(only or FAULTS))
             report = {"seed": seed, "build": build, **total.as_json()}
             (out / "summary.json").write_text(json.dumps(report, indent=2) + "\n")
             click.echo(

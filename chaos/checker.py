@@ -5,20 +5,20 @@ It takes only the record's types from kubeffect, so that a mistake in `core` can
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
-from chaos.logs import LEASE_SECONDS, Act, LeaseRequest, Line, Step
-from kubeffect.api.effect import Attention, Effect, Entry, Source, State
+from chaos.case import SETTLED, WITNESSES, Case, is_pushed
+from chaos.logs import LEASE_SECONDS, Act, Delivery, LeaseRequest, Line, Read, Step
+from kubeffect.api.effect import Attention, Effect, Source, State
 
 _ENDINGS = (Step.RETURNED, Step.NOT_EXECUTED, Step.RAISED)
-_SETTLED = (State.COMMITTED, State.FAILED)
-_WITNESSES = (Source.VERIFIER, Source.RESOLUTION)
 _ALWAYS_LISTED = 5
-_STORED = (200, 201)
 _PROMPT_SECONDS = 0.5
-_TIME_TO_RENEW_SECONDS = 2
+# For the requests that were on their way when the provider asked for a pause.
+_IN_FLIGHT_SECONDS = 2
 # A worker reads the API server's time from a header that has whole seconds.
 _CLOCK_ERROR_SECONDS = 1
 
@@ -28,101 +28,6 @@ class Violation:
     rule: str
     key: str
     detail: str
-
-
-@dataclass
-class Case:
-    """All that is known of one key."""
-
-    acts: list[Act] = field(default_factory=list)
-    lines: list[Line] = field(default_factory=list)
-    effect: Effect | None = None
-    lease_requests: list[LeaseRequest] = field(default_factory=list)
-    survivors: frozenset[int] = frozenset()
-    killed_at: Mapping[int, float] = field(default_factory=dict)
-    hitches: Sequence[float] = ()
-    """When any worker, for any key, asked for a lease and got no prompt answer."""
-
-    @property
-    def state(self) -> State | None:
-        return self.effect.status.state if self.effect else None
-
-    @property
-    def attention(self) -> Attention | None:
-        return self.effect.status.attention if self.effect else None
-
-    @property
-    def history(self) -> tuple[Entry, ...]:
-        return self.effect.status.history if self.effect else ()
-
-    @property
-    def latest(self) -> int:
-        return self.effect.spec.attempt.number if self.effect else 0
-
-    def steps(self, *steps: Step) -> list[Line]:
-        return [line for line in self.lines if line.step in steps]
-
-    def entries(self, attempt: int) -> list[Entry]:
-        return [entry for entry in self.history if entry.attempt == attempt]
-
-    def report(self, attempt: int) -> Entry | None:
-        return next((e for e in self.entries(attempt) if e.source is Source.EXECUTOR), None)
-
-    def lease_end(self, attempt: int) -> float:
-        """Of the last lease that the ledger is known to have held."""
-        return max(self.lease_ends(attempt, _was_stored), default=math.inf)
-
-    def lease_ends(self, attempt: int, counts: Callable[[LeaseRequest], bool]) -> list[float]:
-        claims = (e.at.timestamp() for e in self.entries(attempt) if e.reason == "Claimed")
-        ends = [claimed_at + LEASE_SECONDS for claimed_at in claims]
-        ends += (r.until for r in self.lease_requests if r.attempt == attempt and counts(r))
-        return sorted(ends)
-
-    def follows_a_lapse(self, act: Act) -> bool:
-        """Its lease had ended before it was sent, whether or not it was renewed since."""
-        held_until, *renewals = self.lease_ends(act.attempt, _was_stored) or [math.inf]
-        for end in renewals:
-            if end - LEASE_SECONDS <= held_until:
-                held_until = end
-        return act.received_at > held_until
-
-    def undisturbed_waits(self) -> Iterator[Line]:
-        """Of long calls that had the time and the means to renew. A busy machine disturbs too."""
-        started_at = {line.attempt: line.at for line in self.steps(Step.STARTED)}
-        for line in self.steps(Step.WAITED_AWAKE):
-            end = min(self.lease_end(line.attempt), line.at)
-            had_time = started_at[line.attempt] + _TIME_TO_RENEW_SECONDS <= end
-            # A request from the lease before can still hold a thread that renews.
-            since = end - 2 * LEASE_SECONDS
-            if had_time and not any(since <= at <= line.at for at in self.hitches):
-                yield line
-
-    def freed_unreported(self) -> Iterator[tuple[Line, Entry]]:
-        """Each start that evidence made FAILED before its worker had reported, with that entry."""
-        for line in self.steps(Step.STARTED):
-            endings = (
-                entry
-                for entry in self.entries(line.attempt)
-                if entry.source is Source.EXECUTOR or entry.state is State.FAILED
-            )
-            if (ending := next(endings, None)) and ending.source is Source.VERIFIER:
-                yield line, ending
-
-    def was_declared_failed(self, attempt: int) -> bool:
-        return attempt < self.latest or any(e.state is State.FAILED for e in self.entries(attempt))
-
-    def doubts(self) -> set[int]:
-        """The attempts whose outcome nobody knew, at some time."""
-        doubted = {self.latest} if self.state is State.EXECUTING else set()
-        before, begun = None, 0
-        for entry in self.history:
-            if entry.attempt > begun:  # Its claim need not be listed.
-                before, begun = State.EXECUTING, entry.attempt
-            was_lapsed = before is State.EXECUTING and entry.source in _WITNESSES
-            if entry.state is not before and (entry.state is State.AMBIGUOUS or was_lapsed):
-                doubted.add(entry.attempt)
-            before = entry.state
-        return doubted
 
 
 def acted_twice(case: Case) -> Iterator[str]:
@@ -160,7 +65,7 @@ def failed_while_its_worker_lived(case: Case) -> Iterator[str]:
 def doubt_not_reported(case: Case) -> Iterator[str]:
     if case.effect is None:
         return
-    if case.state not in _SETTLED and case.attention is None:
+    if case.state not in SETTLED and case.attention is None:
         yield f"it was left {case.state}, and asks for no attention"
     known = {line.attempt for line in case.steps(Step.RETURNED, Step.NOT_EXECUTED)}
     for attempt in {line.attempt for line in case.steps(Step.STARTED)} - known - case.doubts():
@@ -195,7 +100,7 @@ def _unexplained_moves(case: Case) -> Iterator[str]:
             moved and before is State.COMMITTED
         ):
             yield f"{entry.reason} follows {before}"
-        elif moved and before is State.AMBIGUOUS and entry.source not in _WITNESSES:
+        elif moved and before is State.AMBIGUOUS and entry.source not in WITNESSES:
             yield f"{entry.source} ended a doubt"
         before = entry.state
     if before is not case.state:
@@ -226,10 +131,6 @@ def started_after_its_lease(case: Case) -> Iterator[str]:
             yield f"attempt {line.attempt} started {line.at - end:.1f}s after its lease had ended"
 
 
-def _was_stored(request: LeaseRequest) -> bool:
-    return request.status in _STORED
-
-
 def _may_have_been_stored_by(moment: float, request: LeaseRequest) -> bool:
     asked_at = request.until - LEASE_SECONDS
     is_refused = request.status is not None and 400 <= request.status < 500
@@ -251,6 +152,52 @@ def never_finished(case: Case) -> Iterator[str]:
         yield "no caller got a result, and nobody is asked to look"
 
 
+def webhook_not_heeded(case: Case) -> Iterator[str]:
+    for delivery in case.deliveries:
+        fitting = (State.EXECUTING, State.COMMITTED) if delivery.was_paid else tuple(State)
+        if delivery.answer not in (None, *fitting):
+            yield f"a true webhook for attempt {delivery.attempt} ended in {delivery.answer}"
+    if kept := case.kept_webhook(case.latest):
+        ending = case.ending(case.latest)
+        found = ending and not is_pushed(ending) and ending.evidence
+        if ending is None or (found and found.read_at > kept.at):
+            yield f"a webhook was kept for attempt {case.latest}, and did not settle its doubt"
+
+
+def repeat_was_listed(case: Case) -> Iterator[str]:
+    words = Counter(
+        (entry.attempt, entry.reason, entry.state, entry.evidence.finality_ref)
+        for entry in case.history
+        if entry.evidence and is_pushed(entry)
+    )
+    for (attempt, reason, *_), count in words.items():
+        if count > 1:
+            yield f"one webhook is listed {count} times for attempt {attempt}, as {reason}"
+
+
+def readiness_lost(case: Case) -> Iterator[str]:
+    """No worker acknowledges, so each doubt that ended as COMMITTED must still be ready."""
+    ending = case.ending(case.latest)
+    if case.effect and ending and ending.state is State.COMMITTED and ending.source in WITNESSES:
+        ready = case.effect.status.ready
+        if not ready or ready.acknowledged or ready.attempt_id != case.effect.spec.attempt.id:
+            yield f"the doubt of attempt {case.latest} was settled, and it is not ready"
+
+
+def check_lost(case: Case) -> Iterator[str]:
+    """The round has come to rest by now."""
+    if case.effect and case.state not in SETTLED and case.attention is not Attention.CONFLICT:
+        conditions = {condition.type for condition in case.effect.status.conditions or ()}
+        if "ScheduleEnded" not in conditions:
+            yield f"attempt {case.latest} is still in doubt, and its schedule has checks left"
+
+
+def retry_after_ignored(case: Case) -> Iterator[str]:
+    for read in case.reads:
+        if read.paused_at and (since := read.at - read.paused_at) > _IN_FLIGHT_SECONDS:
+            yield f"a verifier read {since:.1f}s into a pause that the provider had asked for"
+
+
 RULES: tuple[Callable[[Case], Iterator[str]], ...] = (
     acted_twice,
     started_without_a_claim,
@@ -264,6 +211,11 @@ RULES: tuple[Callable[[Case], Iterator[str]], ...] = (
     started_after_its_lease,
     wrong_answer,
     never_finished,
+    webhook_not_heeded,
+    repeat_was_listed,
+    readiness_lost,
+    check_lost,
+    retry_after_ignored,
 )
 
 
@@ -272,12 +224,19 @@ def check(
     lines: Sequence[Line],
     ledger: Iterable[Effect],
     lease_requests: Sequence[LeaseRequest],
+    deliveries: Iterable[Delivery] = (),
+    reads: Iterable[Read] = (),
 ) -> tuple[Counter[str], list[Violation]]:
     """The run's figures, and every rule that a key breaks."""
     figures: Counter[str] = Counter()
     violations: list[Violation] = []
-    for key, case in _cases(acts, lines, ledger, lease_requests).items():
-        figures.update(_figures(case))
+    cases = _cases(acts, lines, ledger, lease_requests)
+    for delivery in deliveries:
+        cases[delivery.key].deliveries.append(delivery)
+    for read in reads:
+        cases[read.key].reads.append(read)
+    for key, case in cases.items():
+        figures.update(_figures(case) | _evidence_figures(case))
         violations += (Violation(rule.__name__, key, why) for rule in RULES for why in rule(case))
     return figures, violations
 
@@ -318,7 +277,7 @@ def _was_answered_promptly(request: LeaseRequest) -> bool:
 def _figures(case: Case) -> dict[str, int]:
     doubts, late = case.doubts(), list(filter(case.follows_a_lapse, case.acts))
     is_conflict = case.attention is Attention.CONFLICT
-    settled = {e.attempt for e in case.history if e.evidence and e.state in _SETTLED}
+    settled = {e.attempt for e in case.history if e.evidence and e.state in SETTLED}
     resolved = {e.attempt for e in case.history if e.source is Source.RESOLUTION}
     by_evidence = 0 if is_conflict else len(doubts & settled - resolved)
     waited = {line.attempt for line in case.steps(Step.WAITED_AWAKE, Step.WAITED_STALLED)}
@@ -341,4 +300,23 @@ def _figures(case: Case) -> dict[str, int]:
         ),
         "sends_after_a_lapse": len(late),
         "second_payments": len(case.acts[1:]),
+    }
+
+
+def _evidence_figures(case: Case) -> dict[str, int]:
+    delivered = [each for each in case.deliveries if each.answer]
+    attempts = [each.attempt for each in delivered]
+    settling = list(filter(None, map(case.settling_webhook, case.doubts())))
+    return {
+        "webhooks": len(delivered),
+        "webhooks_lost": len(case.deliveries) - len(delivered),
+        "webhooks_repeated": len(attempts) - len(set(attempts)),
+        "webhooks_out_of_order": sum(later < earlier for earlier, later in pairwise(attempts)),
+        "doubts_committed_by_a_webhook": sum(e.state is State.COMMITTED for e in settling),
+        "doubts_committed_by_a_kept_webhook": sum(
+            bool(case.kept_webhook(entry.attempt)) for entry in settling
+        ),
+        "doubts_freed_by_a_webhook": sum(e.state is State.FAILED for e in settling),
+        "reads": len(case.reads),
+        "reads_throttled": sum(read.paused_at is not None for read in case.reads),
     }

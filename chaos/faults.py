@@ -10,17 +10,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from chaos.case import Case
 from chaos.crew import Crew, Member
 from chaos.logs import LEASE_SECONDS, true_time
 from chaos.mishaps import Mishap
-from chaos.provider import ABSENCE_IS_FINAL_AFTER, Listing, Provider
+from chaos.provider import ABSENCE_IS_FINAL_AFTER, HeldRead, Listing, Provider
 from chaos.relay import Relay
 from chaos.site import Site
+from chaos.webhooks import Fate
 from kubeffect.api.effect import State
 from kubeffect.store.errors import StoreError
 
 _LONGEST_FREEZE_SECONDS = 90
 _HELD_CALLS = 4
+_DOUBTS_AT_ONCE = 4
+# A Job sits out the first. It ends at the second, and the operator must hold back the next.
+_PAUSES_SECONDS = (4, 12)
 # One worker is never killed, so that the checker can demand each of its reports.
 _ANY, _SURVIVOR, _MORTAL = slice(None), slice(1), slice(1, None)
 
@@ -33,6 +38,8 @@ class Scene:
     workers_path: Relay
     operator_path: Relay
     restarting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # A Job that is killed takes along what the provider has asked of it.
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
     troubled: set[Member] = field(default_factory=set)
 
 
@@ -141,10 +148,62 @@ async def _list_oddly(kind: Listing, scene: Scene, _: random.Random) -> None:
 
 async def _fail_a_read(scene: Scene, _: random.Random) -> None:
     scene.provider.reads_to_fail += 1
-    while scene.provider.reads_to_fail:  # Only a doubt brings a verifier.
-        await scene.provider.mishaps.arm(Mishap.REPLY_DROPPED).wait()
+    await _bring_a_verifier(scene, lambda: not scene.provider.reads_to_fail)
+
+
+async def _bring_a_verifier(scene: Scene, has_come: Callable[[], bool], doubts: int = 1) -> None:
+    """Only a doubt brings one, and only if no webhook settles it."""
+    while not has_come():
+        await asyncio.gather(*(scene.provider.webhooks.stage(Fate.LOST) for _ in range(doubts)))
         with suppress(TimeoutError):
-            await asyncio.wait_for(until(lambda: not scene.provider.reads_to_fail), 20)
+            await asyncio.wait_for(until(has_come), 20)
+
+
+async def _throttle_reads(scene: Scene, dice: random.Random) -> None:
+    provider = scene.provider
+    async with scene.reading:
+        provider.pause_to_ask_for = seconds = dice.choice(_PAUSES_SECONDS)
+        await _bring_a_verifier(scene, lambda: not provider.pause_to_ask_for, _DOUBTS_AT_ONCE)
+        await asyncio.sleep(seconds)
+
+
+async def _end_shared_job(scene: Scene, _: random.Random, *, by_deleting: bool) -> None:
+    """In the middle of its reads."""
+    provider, has_ended = scene.provider, False
+    async with scene.reading:
+        while not has_ended:
+            # They come due together while a Job runs, or before the next one starts.
+            await asyncio.gather(
+                *(provider.webhooks.stage(Fate.LOST) for _ in range(_DOUBTS_AT_ONCE))
+            )
+            for _job in range(2):
+                has_ended = has_ended or await _end_next_job(scene, by_deleting=by_deleting)
+
+
+async def _end_next_job(scene: Scene, *, by_deleting: bool) -> bool:
+    held = scene.provider.held_read = HeldRead()
+    try:
+        await asyncio.wait_for(held.arrived.wait(), 5)
+        return await asyncio.to_thread(scene.site.end_shared_job, by_deleting=by_deleting)
+    except (TimeoutError, StoreError, ProcessLookupError):
+        return False
+    finally:
+        scene.provider.held_read = None
+        held.released.set()
+
+
+async def _send_webhook(fate: Fate, scene: Scene, _: random.Random) -> None:
+    """Again, if it was to settle a doubt, and a verifier or another fault came between."""
+    while True:
+        request = await scene.provider.webhooks.stage(fate)
+        if fate in (Fate.LOST, Fate.REORDERED):
+            return
+        await until(partial(scene.crew.finished.__contains__, request.key))
+        with suppress(StoreError):
+            case = Case(effect=await asyncio.to_thread(scene.site.effect, request.key))
+            is_in_time = fate is not Fate.EARLY or case.kept_webhook(request.attempt)
+            if is_in_time and case.settling_webhook(request.attempt):
+                return
 
 
 async def _restart(name: str, scene: Scene, _: random.Random) -> None:
@@ -201,6 +260,10 @@ FAULTS: dict[str, tuple[Fault, int]] = {
     **{f"provider-{mishap}": (partial(_at_provider, mishap), 4) for mishap in Mishap},
     "provider-read-failed": (_fail_a_read, 1),
     **{f"provider-{kind}": (partial(_list_oddly, kind), 1) for kind in Listing},
+    "provider-read-throttled": (_throttle_reads, 1),
+    **{f"webhook-{fate}": (partial(_send_webhook, fate), 2) for fate in Fate},
+    "verifier-killed": (partial(_end_shared_job, by_deleting=False), 1),
+    "verifier-job-deleted": (partial(_end_shared_job, by_deleting=True), 1),
     **{f"api-{mishap}": (partial(_at_api_server, mishap), 5) for mishap in Mishap},
     "api-server-outage": (_outlast_the_lease, 0),
     "api-server-restarted": (partial(_restart, "kube-apiserver"), 0),

@@ -21,6 +21,38 @@ class Act:
     received_at: float
 
 
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A worker asked the provider to pay."""
+
+    key: str
+    attempt: int
+    attempt_id: str
+    idempotency_key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """A webhook, which says that an attempt was paid or refused."""
+
+    key: str
+    attempt: int
+    was_paid: bool
+    answer: str | None
+    """The state in which `record_evidence` left the record, or its error. `None` if it was lost."""
+    at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """A verifier asked the provider about a key."""
+
+    key: str
+    at: float
+    paused_at: float | None = None
+    """If it was answered with 429: when the provider first asked for that pause."""
+
+
 @dataclass(slots=True)
 class LeaseRequest:
     """A claim or a renewal that a worker sent."""

@@ -34,6 +34,8 @@ class Mishaps:
         return mishap
 
 
-def http_reply(status: int, body: bytes = b"{}") -> bytes:
+def http_reply(status: int, body: bytes = b"{}", retry_after: int = 0) -> bytes:
     head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nConnection: close\r\n"
+    if retry_after:
+        head += f"Retry-After: {retry_after}\r\n"
     return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body

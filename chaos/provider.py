@@ -1,10 +1,12 @@
 """A provider that pays for every request that reaches it, and shows its payments late.
 
-It knows no idempotency key. If it did, it would hide the duplicates that the run looks for.
+It only repeats an idempotency key in its webhooks. If it heeded one, it would hide the duplicates
+that the run looks for.
 """
 
 import asyncio
 import json
+import math
 import random
 from collections import defaultdict, deque
 from contextlib import closing, suppress
@@ -12,8 +14,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from urllib.parse import parse_qsl, urlsplit
 
-from chaos.logs import Act, true_time
+from chaos.logs import Act, Read, Request, true_time
 from chaos.mishaps import Mishap, Mishaps, http_reply
+from chaos.webhooks import Stage, Webhooks
 
 WORKER_PATIENCE_SECONDS = 1.0
 _DELAY_SECONDS = 1.5
@@ -36,11 +39,25 @@ class _OddListing:
     until: float = 0
 
 
+@dataclass(frozen=True)
+class HeldRead:
+    """A verifier's request that gets no answer until it is released."""
+
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
+    released: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Provider:
-    def __init__(self, seed: str) -> None:
+    def __init__(self, seed: str, webhooks: Webhooks) -> None:
         self.acts: list[Act] = []
+        self.reads: list[Read] = []
+        self.webhooks = webhooks
         self.mishaps = Mishaps()
         self.reads_to_fail = 0
+        self.held_read: HeldRead | None = None
+        # In seconds. It begins with the next read.
+        self.pause_to_ask_for = 0
+        self._paused_at = self._paused_until = 0.0
         self._random = random.Random(seed)
         self._shown_from: dict[str, list[tuple[float, Act]]] = defaultdict(list)
         self._odd_to_come: deque[_OddListing] = deque()
@@ -59,11 +76,28 @@ class Provider:
             query = dict(parse_qsl(urlsplit(target).query))
             key = query["payment"]
             if method == "GET":
-                writer.write(self._look_up(key, int(query.get("page", 1))))
-            else:
-                mishap = None if "spared" in query else self.mishaps.take()
-                attempt, sent_at = int(query["attempt"]), float(query["sent_at"])
-                writer.write(await self._pay(key, attempt, sent_at, mishap))
+                writer.write(await self._read(key, int(query.get("page", 1))))
+                return
+            request = Request(key, int(query["attempt"]), query["id"], query["idempotency_key"])
+            mishap = stage = None
+            if "spared" not in query and not (mishap := self.mishaps.take()):
+                stage = self.webhooks.take()
+                mishap = stage.fate.mishap if stage else None
+            writer.write(await self._pay(request, float(query["sent_at"]), mishap, stage))
+
+    async def _read(self, key: str, page: int) -> bytes:
+        now = true_time()
+        if self.pause_to_ask_for:
+            self._paused_at, self._paused_until = now, now + self.pause_to_ask_for
+            self.pause_to_ask_for = 0
+        is_paused = now < self._paused_until
+        self.reads.append(Read(key, now, self._paused_at if is_paused else None))
+        if is_paused:
+            return http_reply(429, retry_after=math.ceil(self._paused_until - now))
+        if held := self.held_read:
+            held.arrived.set()
+            await held.released.wait()
+        return self._look_up(key, page)
 
     def _look_up(self, key: str, page: int) -> bytes:
         if self.reads_to_fail:
@@ -88,27 +122,31 @@ class Provider:
         }
         return http_reply(200, json.dumps(body).encode())
 
-    async def _pay(self, key: str, attempt: int, sent_at: float, mishap: Mishap | None) -> bytes:
+    async def _pay(
+        self, request: Request, sent_at: float, mishap: Mishap | None, stage: Stage | None
+    ) -> bytes:
         """Its delays count from the send, so that a busy machine cannot stretch them."""
-        received_at, paid_at = true_time(), sent_at
+        key, received_at, paid_at = request.key, true_time(), sent_at
         match mishap:
             case Mishap.REQUEST_DROPPED:
                 return b""
-            case Mishap.THROTTLED:
-                return http_reply(429)
-            case Mishap.ERROR_BEFORE:
-                return http_reply(503)
+            case Mishap.THROTTLED | Mishap.ERROR_BEFORE:
+                await self.webhooks.tell(request, None, mishap, stage)
+                return http_reply(429 if mishap is Mishap.THROTTLED else 503)
             case Mishap.REQUEST_DELAYED:
                 paid_at += _DELAY_SECONDS
                 await asyncio.sleep(paid_at - received_at)
-        self.acts.append(act := Act(key, attempt, f"re_{len(self.acts)}", received_at))
+        self.acts.append(act := Act(key, request.attempt, f"re_{len(self.acts)}", received_at))
         self._shown_from[key].append((paid_at + self._random.uniform(0, _LONGEST_LAG_SECONDS), act))
+        is_for_a_verifier = not (stage or self.webhooks.has_refused(key) or key in self._odd)
+        if mishap is Mishap.REPLY_DROPPED and self._odd_to_come and is_for_a_verifier:
+            odd = self._odd[key] = self._odd_to_come.popleft()
+            # So that it also meets a read whose absence would be final.
+            odd.until = received_at + ABSENCE_IS_FINAL_AFTER + 2
+            return b""
+        await self.webhooks.tell(request, act.receipt, mishap, stage)
         match mishap:
             case Mishap.REPLY_DROPPED:
-                if self._odd_to_come and key not in self._odd:
-                    odd = self._odd[key] = self._odd_to_come.popleft()
-                    # So that it also meets a read whose absence would be final.
-                    odd.until = received_at + ABSENCE_IS_FINAL_AFTER + 2
                 return b""
             case Mishap.ERROR_AFTER:
                 return http_reply(500)

@@ -19,6 +19,7 @@ from chaos.provider import Provider
 from chaos.relay import Relay
 from chaos.site import Site, kill
 from chaos.summary import Summary
+from chaos.webhooks import Webhooks
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.errors import SetupError
 from kubeffect.local.cluster import LocalCluster
@@ -63,11 +64,20 @@ class _Play:
             await scene.crew.start()
             await self._make_trouble(scene)
             with suppress(TimeoutError):  # The checker names whatever is stuck.
-                await asyncio.wait_for(self._come_to_rest(scene.crew), _PATIENCE_SECONDS)
+                await asyncio.wait_for(self._come_to_rest(scene), _PATIENCE_SECONDS)
             await scene.crew.dismiss()
             ledger = await asyncio.to_thread(self._site.effects)
+            shared = await asyncio.to_thread(self._site.shared_jobs)
+        provider, leases = scene.provider, scene.workers_path.lease_requests
         figures, violations = checker.check(
-            scene.provider.acts, scene.crew.lines, ledger, scene.workers_path.lease_requests
+            *(provider.acts, scene.crew.lines, ledger, leases),
+            *(provider.webhooks.deliveries, provider.reads),
+        )
+        figures.update(
+            shared_jobs=len(shared),
+            checks_in_shared_jobs=sum(shared.values()),
+            shared_jobs_killed=self._happened["verifier-killed"],
+            shared_jobs_deleted=self._happened["verifier-job-deleted"],
         )
         if violations or figures["doubts"] > figures["doubts_settled_by_evidence"]:
             self._keep_evidence(scene, ledger)
@@ -85,10 +95,14 @@ class _Play:
             return int(server.sockets[0].getsockname()[1])
 
         site, seed = self._site, self._plan.seed
-        api_port, provider = site.cluster.control_plane.api_server.port(), Provider(seed)
+        # A webhook could catch a control's mistake before it pays twice.
+        webhooks = Webhooks(seed, are_routine=self._plan.build is Build.KUBEFFECT)
+        stack.callback(webhooks.threads.shutdown, wait=False, cancel_futures=True)
+        api_port, provider = site.cluster.control_plane.api_server.port(), Provider(seed, webhooks)
         paths = Relay(api_port, site.tls, seed), Relay(api_port, site.tls, seed)
         ports = [await listen(party.serve) for party in (provider, *paths)]
         await asyncio.to_thread(site.prepare, *ports)
+        webhooks.connect(site.webhook_kubeconfig)
         if self._plan.build is not Build.PLAIN_RETRY:
             await asyncio.to_thread(site.start_operator)
         arguments = (self._plan.build, str(site.worker_kubeconfig), str(ports[0]))
@@ -129,8 +143,8 @@ class _Play:
                 )
             await asyncio.sleep(0.02)
 
-    async def _come_to_rest(self, crew: Crew) -> None:
-        await until(lambda: crew.is_idle)
+    async def _come_to_rest(self, scene: Scene) -> None:
+        await until(lambda: scene.crew.is_idle and scene.provider.webhooks.is_idle)
         while await asyncio.to_thread(self._awaits_the_operator):
             await asyncio.sleep(0.5)
 
@@ -145,6 +159,8 @@ class _Play:
     def _keep_evidence(self, scene: Scene, ledger: list[Effect]) -> None:
         logs = {
             "provider": map(asdict, scene.provider.acts),
+            "webhooks": map(asdict, scene.provider.webhooks.deliveries),
+            "reads": map(asdict, scene.provider.reads),
             "workers": map(asdict, scene.crew.lines),
             "leases": map(asdict, scene.workers_path.lease_requests),
             "ledger": (effect.to_dict() for effect in ledger),

@@ -22,11 +22,13 @@ from kubeffect.api.effect import Effect, State
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.files import write_private
 from kubeffect.local.cluster import VERIFIER_IMAGE, LocalCluster
-from kubeffect.local.daemon import LOOPBACK, Daemon
+from kubeffect.local.daemon import LOOPBACK, Daemon, running_pid
+from kubeffect.local.node.process import PODS
 from kubeffect.local.probe import answers
-from kubeffect.store.kubernetes.client import Client
+from kubeffect.store.kubernetes.client import Client, path_of
 from kubeffect.store.kubernetes.store import KubernetesStore
 from kubeffect.store.protocol import EffectQuery
+from kubeffect_operator.jobs import batch
 
 _SET_UP = """
 apiVersion: v1
@@ -42,6 +44,16 @@ kind: RoleBinding
 metadata: {{name: worker}}
 roleRef: {{kind: ClusterRole, name: kubeffect-executor}}
 subjects: [{{kind: ServiceAccount, name: worker, namespace: {namespace}}}]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{name: webhook}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{name: webhook}}
+roleRef: {{kind: ClusterRole, name: kubeffect-settler}}
+subjects: [{{kind: ServiceAccount, name: webhook, namespace: {namespace}}}]
 ---
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectVerifier
@@ -89,6 +101,7 @@ class Site:
         self.namespace = build.value
         self._wholeness = _TRUSTS_ONE_REPLY if build is Build.TRUSTS_ONE_REPLY else _READS_IT_ALL
         self.worker_kubeconfig = cluster.directory / "relayed-worker.kubeconfig"
+        self.webhook_kubeconfig = cluster.directory / "relayed-webhook.kubeconfig"
         self.tls = ssl.create_default_context(cafile=cluster.directory / "pki/apiserver-ca.crt")
         self._operator_kubeconfig = cluster.directory / "relayed-operator.kubeconfig"
         self._store = KubernetesStore(Client.connect(cluster.kubeconfig))
@@ -112,6 +125,8 @@ class Site:
         )
         cluster.control_plane.kubeconfig_for(self.namespace, "worker", self.worker_kubeconfig)
         _redirect(self.worker_kubeconfig, self.worker_kubeconfig, workers_port)
+        cluster.control_plane.kubeconfig_for(self.namespace, "webhook", self.webhook_kubeconfig)
+        _redirect(self.webhook_kubeconfig, self.webhook_kubeconfig, operator_port)
         _redirect(cluster.operator_kubeconfig, self._operator_kubeconfig, operator_port)
 
     def start_operator(self) -> None:
@@ -144,6 +159,30 @@ class Site:
             revision = json.load(etcd.getresponse())["header"]["revision"]
             etcd.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
             return etcd.getresponse().status == 200
+        return False
+
+    def shared_jobs(self) -> dict[str, int]:
+        """How many checks each has. A Job stays for a while after its end."""
+        jobs = self._store.client.items(path_of(batch.ROOT, self.namespace, "jobs"), {})
+        sizes = {job["metadata"]["name"]: len(batch.members_of(job)) for job in jobs}
+        return {name: size for name, size in sizes.items() if size > 1}
+
+    def end_shared_job(self, *, by_deleting: bool) -> bool:
+        """Delete one that is running, or kill its program. False if none is running."""
+        client, shared = self._store.client, self.shared_jobs()
+        for pod in client.items(path_of("/api/v1", self.namespace, "pods"), {}):
+            meta = pod["metadata"]
+            job = meta["labels"][batch.POD_JOB_LABEL]
+            record = self.cluster.directory / PODS / meta["uid"] / "process.json"
+            if job in shared and (pid := running_pid(record)):
+                if by_deleting:
+                    path = path_of(batch.ROOT, self.namespace, "jobs", job)
+                    client.request("DELETE", path, {"propagationPolicy": "Background"})
+                else:
+                    os.kill(pid, signal.SIGKILL)
+                while running_pid(record):
+                    time.sleep(0.05)
+                return True
         return False
 
     def effect(self, key: str) -> Effect | None:

@@ -1,12 +1,24 @@
 """The figures of a run. Those of its rounds add up."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 
 from chaos.checker import Violation
 from kubeffect.api.base import Json
 
 _SHOWN_FOR_A_RULE = 3
+# The figures that each of these faults must raise. A run without them has not tested their rules.
+_SIGNS = {
+    "webhook-early": ("doubts_committed_by_a_kept_webhook",),
+    "webhook-repeated": ("webhooks_repeated", "doubts_committed_by_a_webhook"),
+    "webhook-lost": ("webhooks_lost",),
+    "webhook-refusal": ("doubts_freed_by_a_webhook",),
+    "webhook-reordered": ("webhooks_out_of_order",),
+    "provider-read-throttled": ("reads_throttled",),
+    "verifier-killed": ("shared_jobs_killed",),
+    "verifier-job-deleted": ("shared_jobs_deleted",),
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,15 @@ class Summary:
     def share_settled_by_evidence(self) -> float | None:
         doubts = self.figures["doubts"]
         return self.figures["doubts_settled_by_evidence"] / doubts if doubts else None
+
+    def never_occurred(self, kinds: Collection[str]) -> list[Violation]:
+        """What a run with these kinds of fault was to meet, and did not."""
+        return [
+            Violation("never_occurred", kind, f"{figure} is 0. Raise --faults, or use --only.")
+            for kind in kinds
+            for figure in _SIGNS.get(kind, ())
+            if not self.figures[figure]
+        ]
 
     def as_json(self) -> Json:
         return {

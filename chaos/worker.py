@@ -23,7 +23,7 @@ from unittest import mock
 
 import kubeffect
 from chaos.builds import Build
-from chaos.logs import LEASE_SECONDS, Step, true_time
+from chaos.logs import LEASE_SECONDS, Request, Step, true_time
 from chaos.payments import is_long, reports_in_background
 from chaos.provider import WORKER_PATIENCE_SECONDS
 from kubeffect.client.attempt import Frame
@@ -92,13 +92,11 @@ class Worker:
 
         @protect
         def pay(payment: str) -> str:
-            attempt = self._start(payment, kubeffect.current().number, report)
-            return self._execute(payment, attempt)
+            return self._execute(self._start(_request(payment), report))
 
         @protect
         async def apay(payment: str) -> str:
-            attempt = self._start(payment, kubeffect.current().number, report)
-            return await asyncio.to_thread(self._execute, payment, attempt)
+            return await asyncio.to_thread(self._execute, self._start(_request(payment), report))
 
         ways: list[_Way] = [lambda payment: asyncio.to_thread(pay, payment), apay]
         return itertools.cycle(ways)
@@ -142,18 +140,22 @@ class Worker:
 
     async def _unprotected(self, key: str) -> str:
         self._tries[key] += 1
-        return await asyncio.to_thread(self._execute, key, self._start(key, self._tries[key]))
+        request = Request(key, self._tries[key], "none", "none")
+        return await asyncio.to_thread(self._execute, self._start(request))
 
-    def _start(self, key: str, attempt: int, report: str = "") -> int:
+    def _start(self, request: Request, report: str = "") -> Request:
+        key, attempt = request.key, request.attempt
         # The time first, so that a stall which makes it late is also one that is logged.
         at = true_time()
         if self._stalls.any_within(1):
             log(Step.STALLED, key, attempt)
         log(Step.STARTED, key, attempt, report, at)
-        return attempt
+        return request
 
-    def _execute(self, key: str, attempt: int) -> str:
-        path = f"/payments?payment={key}&attempt={attempt}"
+    def _execute(self, request: Request) -> str:
+        key, attempt = request.key, request.attempt
+        path = f"/payments?payment={key}&attempt={attempt}&id={request.attempt_id}"
+        path += f"&idempotency_key={request.idempotency_key}"
         if is_long(key):
             log(_outlast_the_lease(), key, attempt)
         elif self._freeze.acquire(blocking=False):
@@ -184,6 +186,11 @@ class Worker:
                 return str(json.load(reply)["id"])
         except (OSError, http.client.HTTPException, KeyError) as error:
             raise NoReceipt from error
+
+
+def _request(key: str) -> Request:
+    attempt = kubeffect.current()
+    return Request(key, attempt.number, attempt.id, attempt.idempotency_key)
 
 
 def _outlast_the_lease() -> Step:

@@ -52,6 +52,7 @@ def assert_all_is_well(kinds, cluster, directory):
     summary = play(Round("1", calls=200, faults=len(kinds), kinds=kinds), cluster, directory)
     assert summary.violations == []
     assert set(summary.faults) == set(kinds)
+    assert summary.never_occurred(kinds) == []
     assert summary.figures["calls"] >= 200
     assert summary.figures["acts"] == summary.figures["calls"]
     assert summary.figures["doubts_settled_by_evidence"] == summary.figures["doubts"] > 0

@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from chaos.checker import RULES, check
-from chaos.logs import Act, LeaseRequest, Line, Step
+from chaos.logs import Act, Delivery, LeaseRequest, Line, Read, Step
 from chaos.summary import Summary
+from chaos.webhooks import Fate
 from kubeffect.api.effect import Effect
 
 SOURCES = {
@@ -19,18 +20,21 @@ EVIDENCE = {"strength": "IndependentSystem", "observed": "present", "verdict": "
 
 
 def record(history, **status):
-    """Entries are `ATTEMPT REASON STATE`, ten seconds apart."""
+    """Entries are `ATTEMPT REASON STATE`, ten seconds apart. A star marks a webhook's reason."""
     entries = []
     for index, text in enumerate(history.split(", ")):
         attempt, reason, state = text.split()
+        reason, is_pushed = reason.rstrip("*"), reason.endswith("*")
         at, source = datetime.fromtimestamp(10 * index, UTC), SOURCES[reason]
         entry = {"at": at, "by": "u", "attempt": attempt, "reason": reason, "state": state}
-        evidence = EVIDENCE | {"readAt": at} if source == "Verifier" else None
+        found = {"readAt": at, "source": "webhook" if is_pushed else None}
+        evidence = EVIDENCE | found if source == "Verifier" else None
         entries.append(entry | {"source": source, "evidence": evidence})
     number = max(int(entry["attempt"]) for entry in entries)
     attempt = {"number": number, "id": "i", "by": "u", "argumentsDigest": "d"}
     spec = {"action": "a", "key": "k", "attempt": attempt | {"idempotencyKey": "i"}}
-    status = {"state": state, "history": entries, **status}
+    ready = {"attemptId": "i", "at": at, "acknowledged": False}
+    status = {"state": state, "history": entries, "ready": ready, **status}
     return [Effect.model_validate({"metadata": {"name": "k"}, "spec": spec, "status": status})]
 
 
@@ -51,6 +55,8 @@ DOUBT = f"{CLAIM}, 1 Raised AMBIGUOUS"
 AGAIN = "2 Claimed EXECUTING, 2 Returned COMMITTED"
 GIVEN_UP = f"{CLAIM}, 1 LeaseLapsed AMBIGUOUS, 1 FinallyAbsent FAILED, {AGAIN}"
 OVERTAKEN = f"{GIVEN_UP}, 1 Returned COMMITTED"
+KEPT = f"{CLAIM}, 1 Present* EXECUTING, 1 Raised AMBIGUOUS"
+PUSHED = "1 Present* COMMITTED"
 PAID = ran(1, Step.RETURNED) + ANSWER
 PAID_AGAIN = ran(2, Step.RETURNED) + ANSWER
 LATE_DUPLICATE = [act(2, at=31), act(1, at=45)]
@@ -113,6 +119,11 @@ BROKEN = [
     ("wrong_answer", [act()], [Line(0, Step.ANSWERED, "k", detail="other")], record(COMMIT)),
     ("wrong_answer", [act()], [*PAID, Line(0, Step.CRASHED, "k")], record(COMMIT)),
     ("never_finished", [], [Line(0, Step.REFUSED, "k")], []),
+    ("webhook_not_heeded", [act()], [], record(KEPT)),
+    ("webhook_not_heeded", [act()], [], record(f"{KEPT}, 1 Present COMMITTED")),
+    ("repeat_was_listed", [act()], [], record(f"{DOUBT}, {PUSHED}, {PUSHED}")),
+    ("readiness_lost", [act()], [], record(f"{DOUBT}, {PUSHED}", ready=None)),
+    ("check_lost", [], [], record(DOUBT, attention="OutcomeUnknown")),
 ]
 
 
@@ -182,13 +193,53 @@ def test_the_long_calls_whose_renewing_was_judged_are_counted(status, undisturbe
     assert figures["long_calls_undisturbed"] == undisturbed
 
 
+@pytest.mark.parametrize(
+    ("was_paid", "answer", "is_violation"),
+    [
+        (True, "EXECUTING", False),
+        (True, None, False),
+        (False, "AMBIGUOUS", False),
+        (True, "AMBIGUOUS", True),
+        (False, "ChangeRefused('NotFound')", True),
+    ],
+    ids=["kept", "lost", "refusal that is not final", "payment left in doubt", "turned away"],
+)
+def test_a_true_webhook_must_be_taken(was_paid, answer, is_violation):
+    _, found = check([act()], PAID, record(COMMIT), [], [Delivery("k", 1, was_paid, answer)])
+    assert [each.rule for each in found] == ["webhook_not_heeded"] * is_violation
+
+
+@pytest.mark.parametrize(("at", "is_violation"), [(11, False), (13, True)])
+def test_only_a_read_on_its_way_may_meet_a_pause(at, is_violation):
+    figures, found = check([act()], PAID, record(COMMIT), [], reads=[Read("k", at, paused_at=10)])
+    assert [each.rule for each in found] == ["retry_after_ignored"] * is_violation
+    assert figures["reads_throttled"] == 1
+
+
+def test_webhooks_are_counted_by_what_became_of_them():
+    history = (
+        f"{DOUBT}, 1 FinallyAbsent* FAILED, 2 Claimed EXECUTING, 2 Present* EXECUTING, "
+        "2 Raised AMBIGUOUS, 2 Present* COMMITTED"
+    )
+    refusal, payment = Delivery("k", 1, False, "FAILED"), Delivery("k", 2, True, "EXECUTING")
+    deliveries = [refusal, Delivery("k", 2, True, None), payment, refusal]
+    lines = ran(1, Step.RAISED) + ran(2, Step.RAISED) + ANSWER
+    figures, violations = check([act(2, at=31)], lines, record(history), [], deliveries)
+    assert (violations, figures["webhooks"], figures["doubts_freed_by_a_webhook"]) == ([], 3, 1)
+    kinds = [f"webhook-{fate}" for fate in Fate]
+    assert Summary(figures).never_occurred(kinds) == []
+    calm = Summary(check([act()], PAID, record(COMMIT), [])[0])
+    assert {violation.key for violation in calm.never_occurred(kinds)} == set(kinds)
+
+
 def test_a_doubt_counts_when_its_claim_is_not_listed():
     ledger = record(f"{CLAIM}, 1 NotExecuted FAILED, 6 Present COMMITTED")
     assert check([act(6)], ran(6) + ANSWER, ledger, [])[0]["doubts"] == 1
 
 
 def test_every_rule_is_shown_to_fail():
-    assert {rule for rule, *_ in BROKEN} == {rule.__name__ for rule in RULES}
+    shown = {"retry_after_ignored", *(rule for rule, *_ in BROKEN)}
+    assert shown == {rule.__name__ for rule in RULES}
 
 
 @pytest.mark.parametrize(
