@@ -30,6 +30,14 @@ _GIVEN_UP = ",".join(
 _UNACKNOWLEDGED = f"status.ready.acknowledged=false,status.state!={State.PENDING_APPROVAL}"
 _REQUESTS = f"status.state={State.PENDING_APPROVAL}"
 
+_listing = threading.Lock()
+
+
+def cached(effects: Collection, keep: Callable[[Json], T]) -> tuple[list[T], str]:
+    """One at a time. Such a list comes whole, and sets the operator's peak memory."""
+    with _listing:
+        return effects.cached(keep)
+
 
 @dataclass(frozen=True, slots=True)
 class Item:
@@ -86,7 +94,7 @@ class Index(Generic[T]):
         return Collection(self._client, Effect, scope, self._selector)
 
     def _relist(self, scope: str | None) -> str:
-        listed, version = self._effects(scope).cached(lambda body: (_id(body), self._keep(body)))
+        listed, version = cached(self._effects(scope), lambda body: (_id(body), self._keep(body)))
         items = {place: item for place, item in listed if item is not None}
         with self._lock:
             before, self._items[scope] = self._items.get(scope, {}), items

@@ -16,7 +16,7 @@ from kubeffect.store.kubernetes.client import Client, path_of
 from kubeffect.store.kubernetes.collection import Collection
 from kubeffect.store.kubernetes.store import KubernetesStore
 from kubeffect.store.kubernetes.watch import Liveness, Watch
-from kubeffect_operator import connection, preflight, streams
+from kubeffect_operator import connection, indexes, preflight, streams
 from kubeffect_operator.controllers.effect.controller import EffectController
 from kubeffect_operator.controllers.effect.settled import SettledWatch
 from kubeffect_operator.controllers.heartbeat import Heartbeat
@@ -93,7 +93,7 @@ def run(settings: Settings) -> None:
 
 def _relist(effects: Collection, on_event: Handler) -> str:
     """From the API server's cache: otherwise it reads every stored Effect to find a few."""
-    return effects.cached(partial(on_event, "ADDED"))[1]
+    return indexes.cached(effects, partial(on_event, "ADDED"))[1]
 
 
 def _registry(

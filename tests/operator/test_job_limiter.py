@@ -18,7 +18,8 @@ def test_the_cap_holds_and_the_queue_moves_past_a_withdrawn_request(unserved_sho
         space.patch(withdrawn, {"metadata": {"annotations": None}}, "resolver")
     for key in (first, *others):
         unserved_shop.assert_verified_once(key, requests[key])
-    assert counts == [1, 1, 1]
+    assert counts == [1, 1]
+    assert unserved_shop.jobs(withdrawn) == []
 
 
 @pytest.mark.slow

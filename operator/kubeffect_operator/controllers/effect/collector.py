@@ -82,12 +82,12 @@ class Collector:
 
     def follow_job(self, job: Json, effects: Iterable[Effect]) -> None:
         """Its checks have left the queue, so they must be woken even if it is deleted at once."""
-        followed = _Followed(set(map(_follower, batch.members_of(job))))
-        for effect in effects:
-            followed.remember(effect)
         with self._lock:
-            # A pass over it may have begun, or one over a deleted Job of its name not yet ended.
-            self._followed.setdefault(key_of(job), followed).followers |= followed.followers
+            followed = self._followed.setdefault(key_of(job), _Followed())
+            followed.followers.update(map(_follower, batch.members_of(job)))
+            for effect in effects:
+                if effect.metadata.name not in followed.known:  # A pass may have come first.
+                    followed.remember(effect)
         self._jobs.hurry(key_of(job))
 
     def forget(self, effect: Key) -> None:
