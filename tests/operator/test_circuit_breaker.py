@@ -88,8 +88,12 @@ def test_a_replica_that_lags_never_lifts_the_brake(unserved_shop, space, proxy, 
     unserved_shop.doubt()
     policy_controller(space).review(space.name)
     lagging = policy_controller(space, proxy)
-    monkeypatch.setattr(lagging.indexes[0], "items", list)
+    for index in (lagging.indexes.attention, lagging.indexes.silent):
+        monkeypatch.setattr(index, "is_current", lambda: True)
+        monkeypatch.setattr(index, "items", list)
 
+    lagging.review(space.name)
+    lagging._indexed[space.name] = 100  # Nor when it seems to see a flood ebb.
     lagging.review(space.name)
 
     assert {request.method for request in proxy.requests} == {"GET"}

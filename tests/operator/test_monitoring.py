@@ -2,6 +2,7 @@ import logging
 import sys
 import threading
 from datetime import UTC, datetime, timedelta
+from urllib.parse import unquote
 
 import pytest
 
@@ -113,7 +114,7 @@ def test_the_probes_follow_every_watch(space, proxy, relay):
     def break_five_watches(request):
         if "watch=" not in request.path:
             return None
-        if "/pods" in request.path or "attention" in request.path:
+        if "/pods" in request.path or "attention!=" in unquote(request.path):
             mended.wait()
         return 403 if "/jobs" in request.path or "EXECUTING" in request.path else None
 
