@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/installed ## Tell the whole story on a local cluster
 	@$(BIN)/kubeffect demo
 
-shop: .venv/installed ## Adopt kubeffect in a small shop, on a local cluster
+shop: .venv/installed ## Adopt kubeffect in a small shop, and take it through a bad day
 	@$(BIN)/python -m examples.shop $(ARGS)
 
 test: lint ## Run every check, against a real API server
@@ -17,7 +17,7 @@ test: lint ## Run every check, against a real API server
 test-slow: .venv/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
 
-test-shop: .venv/installed ## Follow the adoption guide under traffic
+test-shop: .venv/installed ## Follow the guides to adopting and resuming, under faults
 	$(BIN)/pytest tests/shop --numprocesses 2 --dist loadfile
 
 test-conformance: .venv/installed ## Run the MCP conformance suite through the gateway

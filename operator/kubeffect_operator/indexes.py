@@ -1,17 +1,17 @@
 """The few Effects that need attention, were given up or are ready. Little is kept of each."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Generic, TypeVar
 
 from pydantic import ValidationError
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect, State
-from kubeffect.api.policy import Approvals, EffectPolicy
+from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
 from kubeffect.core.effects import attention
 from kubeffect.core.effects.transitions import SETTLED
 from kubeffect.core.policy import ready
@@ -131,11 +131,18 @@ class Indexes:
 
     def ready(self, policies: dict[str, list[EffectPolicy]]) -> list[Item]:
         """`policies` are by namespace."""
-        requests = (
-            self._ready(each, _terms(each, policies.get(each.metadata.namespace, [])))
-            for each in self._answered.items()
-        )
-        return [*self._unacknowledged.items(), *filter(None, requests)]
+
+        @cache
+        def spec_of(namespace: str, action: str) -> EffectPolicySpec | None:
+            policy = governing(policies.get(namespace, []), action)
+            return policy.spec if isinstance(policy, EffectPolicy) else None
+
+        items = self._unacknowledged.items()
+        for request in self._answered.items():
+            spec = spec_of(request.metadata.namespace, request.spec.action)
+            if item := self._ready(request, spec.approval_terms if spec else Approvals()):
+                items.append(item)
+        return [item for item in items if ready.may_resume(spec_of(item.namespace, item.action))]
 
     def _silent(self, body: Json) -> Item | None:
         effect = _parsed(body)
@@ -152,11 +159,6 @@ class Indexes:
     def _ready(self, effect: Effect, terms: Approvals) -> Item | None:
         found = ready.readiness(effect, terms, self._store.now())
         return found and Item(effect.metadata.namespace, effect.spec.action, *found)
-
-
-def _terms(request: Effect, policies: Sequence[EffectPolicy]) -> Approvals:
-    policy = governing(policies, request.spec.action)
-    return policy.spec.approval_terms if isinstance(policy, EffectPolicy) else Approvals()
 
 
 def _in_need(body: Json) -> Item:

@@ -164,6 +164,16 @@ def test_a_denied_request_is_ready(shop):
     assert shop.ready is None
 
 
+def test_nothing_is_ready_while_its_policy_observes(memory_shop):
+    shop = memory_shop
+    shop.ledger.policy("refund", actions=["refund"], mode="Observe")
+    shop.doubt()
+    shop.push("present")
+    assert shop.ready is None  # To call again would pay again.
+    shop.ledger.policy("refund", actions=["refund"])
+    assert shop.ready.state == "COMMITTED"
+
+
 def test_acknowledge_takes_a_record(memory_shop):
     with pytest.raises(kubeffect.InvalidCall, match="takes a record"):
         memory_shop.ledger.acknowledge(memory_shop.key)

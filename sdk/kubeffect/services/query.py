@@ -110,7 +110,8 @@ def is_approved(effect: Effect, spec_of: SpecReader, now: datetime) -> bool:
 
 
 def readiness(effect: Effect, spec_of: SpecReader, now: datetime) -> Readiness | None:
-    return ready.readiness(effect, _terms(effect, spec_of), now)
+    found = ready.readiness(effect, _terms(effect, spec_of), now)
+    return found if found and ready.may_resume(spec_of(effect)) else None
 
 
 def _terms(effect: Effect, spec_of: SpecReader) -> Approvals:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from kubeffect.api.effect import Effect, Source
 from kubeffect.concurrency import ticks
-from kubeffect.core.policy import approvals, ready
+from kubeffect.core.policy import ready
 from kubeffect.core.policy.ready import ReadyReason
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
@@ -94,7 +94,7 @@ class _Watch:
         self._given: dict[Address, object] = {}
         self._due: dict[Address, None] = {}
         # An edit of the policy can make these ready, with no change to tell of it.
-        self._requests: dict[Address, Effect] = {}
+        self._answered: dict[Address, Effect] = {}
 
     def batches(self) -> Iterator[list[Work]]:
         review_at, is_behind = ticks() + _REVIEW_SECONDS, False
@@ -105,7 +105,7 @@ class _Watch:
                     self._note(place, effect)
                 if ticks() >= review_at:
                     review_at, self._spec_of = ticks() + _REVIEW_SECONDS, spec_reader(self._ledger)
-                    for place, effect in list(self._requests.items()):
+                    for place, effect in list(self._answered.items()):
                         self._note(place, effect)
                 if batch := self._read_due():
                     yield batch
@@ -113,18 +113,19 @@ class _Watch:
 
     def _read_again(self) -> Iterable[Effect]:
         found = {address(e): e for e in query.candidates(self._ledger, self._chosen)}
-        self._feed.refresh({*self._given, *self._requests} - found.keys())
+        self._feed.refresh({*self._given, *self._answered} - found.keys())
         now = self._ledger.now()
         return sorted(found.values(), key=lambda e: self._chosen.since_of(e, self._spec_of, now))
 
     def _note(self, place: Address, effect: Effect | None) -> Work | None:
         """Gives its work, unless that has been given before."""
         now, work = self._ledger.now(), None
-        self._requests.pop(place, None)
-        if effect and approvals.is_pending(effect) and effect.spec.approvals:
-            self._requests[place] = effect
         if effect and self._chosen.matches(effect, self._spec_of, now):
             work = work_of(effect, self._spec_of, now)
+        self._answered.pop(place, None)
+        answer = ready.latest(effect) if effect else None
+        if effect and answer and not answer.acknowledged and (answer.approvals_digest or not work):
+            self._answered[place] = effect
         if (work and _occasion(work)) == self._given.get(place):
             return None
         self._due[place] = None

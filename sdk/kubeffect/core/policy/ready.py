@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from kubeffect.api.effect import Effect, Ready, Source, State
-from kubeffect.api.policy import Approvals
+from kubeffect.api.policy import Approvals, EffectPolicySpec
 from kubeffect.core.effects import attention, history
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import in_conflict
@@ -43,6 +43,11 @@ def readiness(effect: Effect, terms: Approvals, now: datetime) -> Readiness | No
     # A later attempt hides it, unless that has failed and left the work where it was.
     is_hidden = ready.attempt_id != effect.spec.attempt.id and reason is not ReadyReason.FAILED
     return None if is_hidden else Readiness(reason, ready.at)
+
+
+def may_resume(policy: EffectPolicySpec | None) -> bool:
+    """Under `mode: Observe` nothing replays, so to call again would be to act again."""
+    return policy is None or not policy.observes
 
 
 def is_approved(effect: Effect, terms: Approvals, now: datetime) -> bool:
