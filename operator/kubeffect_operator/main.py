@@ -1,6 +1,8 @@
 """The kopf wiring: which watches feed which controller."""
 
+import ctypes
 import itertools
+import platform
 from functools import partial
 from typing import Any, cast
 
@@ -37,10 +39,12 @@ _PODS = ("", "v1", "pods")
 _UNSETTLED = ",".join(f"status.state!={state}" for state in SETTLED)
 # A page of others' pods sets the operator's peak memory, and nothing limits how large those are.
 _FEW_AT_A_TIME = {"limit": "100"}
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def run(settings: Settings) -> None:
     """Until SIGTERM or SIGINT."""
+    _share_one_heap()
     client = Client(settings.target)
     listed, settings = settings.namespaces, preflight.check(client, settings)
     manager, timeout = Manager(KubernetesStore(client), settings), settings.watch_timeout
@@ -89,6 +93,12 @@ def run(settings: Settings) -> None:
         clusterwide=not settings.namespaces,
         namespaces=settings.namespaces,
     )
+
+
+def _share_one_heap() -> None:
+    """Otherwise glibc keeps, for each thread apart, the memory of the largest reply it has read."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _relist(effects: Collection, on_event: Handler) -> str:
