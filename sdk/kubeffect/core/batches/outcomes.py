@@ -115,7 +115,9 @@ def _rerun(check: Check, answer: Observation | None, outcome: Outcome) -> Batch 
         # Somebody waits, and is better served by the cause.
         return None if outcome.ending is Ending.NOT_STARTED else counted
     if outcome.answers and not outcome.was_cut:
-        return batch  # The Job had no time left for it.
+        # The Job did not wait for it. Among ever fewer others, a slow check gets its time.
+        left = max(batch.size - len(outcome.answers), 1)
+        return batch if outcome.retry_after else batch.replace(limit=left)
     if batch.size > 1:
         return batch.replace(limit=batch.size // 2)
     return counted if outcome.ending is Ending.LOST else None
