@@ -126,6 +126,39 @@ def test_a_watch_gives_a_request_that_an_edit_of_the_policy_makes_ready(shop, mo
         assert [work.effect.spec.key for work in next(batches)] == ["big"]
 
 
+def test_a_policy_that_cannot_be_read_makes_nothing_ready(shop, proxy):
+    call(shop, "pay", "a")
+    push(shop, "a", "present")
+    shop.policy(mode="Observe")
+    proxy.before = lambda request: 403 if "/effectpolicies" in request.path else None
+
+    with pytest.raises(kubeffect.LedgerUnavailable):
+        shop.ledger(via=proxy).ready()
+
+
+def test_a_watch_gives_observed_work_only_once_its_policy_enforces(shop, proxy, monkeypatch):
+    call(shop, "mail", "first")
+    call(shop, "pay", "observed")
+    monkeypatch.setattr(ready, "_REVIEW_SECONDS", 3600)
+    target = Target(kubeconfig=str(proxy.kubeconfig(shop.kubeconfig("viewer"))))
+
+    def keys():
+        return [work.effect.spec.key for work in next(batches)]
+
+    with closing(
+        ready.watch(LedgerContext(target, shop.name), EffectFilter(ready=True))
+    ) as batches:
+        assert keys() == ["first"]
+        shop.policy(mode="Observe")
+        push(shop, "observed", "present")
+        call(shop, "mail", "second")
+        assert keys() == ["second"]
+
+        shop.policy(mode="Enforce")
+        monkeypatch.setattr(ready, "_REVIEW_SECONDS", 0)
+        assert keys() == ["observed"]
+
+
 @pytest.mark.slow
 def test_the_commands_say_that_a_doubt_was_given_up(shop):
     send = ("exec", "--action", "mail", "--key", "a", "--", "false")

@@ -28,14 +28,20 @@ def policy_of(ledger: LedgerContext, effect: Effect) -> EffectPolicy | Denial:
     return governing(in_its_namespace, effect.spec.action)
 
 
-def spec_reader(ledger: LedgerContext) -> SpecReader:
-    """For showing Effects, which are worth showing without it. Each namespace is read once."""
+def spec_reader(ledger: LedgerContext, *, strict: bool = False) -> SpecReader:
+    """Each namespace is read once.
+
+    An Effect is worth showing without its policy, so a failed read gives none. Work is ready only
+    if its policy says so, and with `strict` that read raises.
+    """
 
     @cache
     def in_namespace(namespace: str) -> list[EffectPolicy]:
         try:
             return ledger.store.policy_source.policies(namespace)
         except StoreError:
+            if strict:
+                raise
             return []
 
     def spec_of(effect: Effect) -> EffectPolicySpec | None:

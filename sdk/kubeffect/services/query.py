@@ -133,7 +133,7 @@ def matching(
     ledger: LedgerContext, chosen: EffectFilter, may_be_stale: bool = False
 ) -> Iterator[Effect]:
     """In no order. With `needs_attention` or `ready`, one may come twice."""
-    found, spec_of = candidates(ledger, chosen, may_be_stale), spec_reader(ledger)
+    found, spec_of = candidates(ledger, chosen, may_be_stale), spec_reader(ledger, strict=True)
     return (effect for effect in found if chosen.matches(effect, spec_of, ledger.now()))
 
 

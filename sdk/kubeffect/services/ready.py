@@ -61,7 +61,7 @@ def work_of(effect: Effect, spec_of: SpecReader, now: datetime) -> Work | None:
 
 def search(ledger: LedgerContext, chosen: EffectFilter) -> list[Work]:
     """Oldest first."""
-    effects, spec_of = query.search(ledger, chosen), spec_reader(ledger)
+    effects, spec_of = query.search(ledger, chosen), spec_reader(ledger, strict=True)
     return [work for effect in effects if (work := work_of(effect, spec_of, ledger.now()))]
 
 
@@ -85,69 +85,72 @@ def watch(ledger: LedgerContext, chosen: EffectFilter) -> Iterator[list[Work]]:
 
 
 class _Watch:
-    """Its two feeds lag and overtake each other, so they only say what to read from the store."""
+    """Its feeds lag and overtake each other, so they only say what to read from the store."""
 
     def __init__(self, ledger: LedgerContext, chosen: EffectFilter) -> None:
         self._ledger, self._chosen = ledger, chosen
         self._feed = Feed(ledger.store, chosen.queries(ledger), self._read_again)
-        self._spec_of = spec_reader(ledger)
+        self._recent_spec_of = spec_reader(ledger)
         self._given: dict[Address, object] = {}
-        self._due: dict[Address, None] = {}
+        self._to_read: dict[Address, None] = {}
         # An edit of the policy can make these ready, with no change to tell of it.
-        self._answered: dict[Address, Effect] = {}
+        self._to_review: dict[Address, Effect] = {}
 
     def batches(self) -> Iterator[list[Work]]:
-        review_at, is_behind = ticks() + _REVIEW_SECONDS, False
+        reviewed_at, is_behind = ticks(), False
         with self._feed as feed:
             feed.note_gap()  # All that came before it.
             while True:
                 for place, effect in feed.poll(0) if is_behind else feed.poll():
                     self._note(place, effect)
-                if ticks() >= review_at:
-                    review_at, self._spec_of = ticks() + _REVIEW_SECONDS, spec_reader(self._ledger)
-                    for place, effect in list(self._answered.items()):
+                if ticks() - reviewed_at >= _REVIEW_SECONDS:
+                    reviewed_at, self._recent_spec_of = ticks(), spec_reader(self._ledger)
+                    for place, effect in list(self._to_review.items()):
                         self._note(place, effect)
-                if batch := self._read_due():
+                if batch := self._read_batch():
                     yield batch
-                is_behind = bool(batch and self._due)
+                is_behind = bool(batch and self._to_read)
 
     def _read_again(self) -> Iterable[Effect]:
         found = {address(e): e for e in query.candidates(self._ledger, self._chosen)}
-        self._feed.refresh({*self._given, *self._answered} - found.keys())
-        now = self._ledger.now()
-        return sorted(found.values(), key=lambda e: self._chosen.since_of(e, self._spec_of, now))
+        self._feed.refresh({*self._given, *self._to_review} - found.keys())
+        spec_of, now = self._recent_spec_of, self._ledger.now()
+        return sorted(found.values(), key=lambda e: self._chosen.since_of(e, spec_of, now))
 
-    def _note(self, place: Address, effect: Effect | None) -> Work | None:
-        """Gives its work, unless that has been given before."""
-        now, work = self._ledger.now(), None
-        if effect and self._chosen.matches(effect, self._spec_of, now):
-            work = work_of(effect, self._spec_of, now)
-        self._answered.pop(place, None)
-        answer = ready.latest(effect) if effect else None
-        if effect and answer and not answer.acknowledged and (answer.approvals_digest or not work):
-            self._answered[place] = effect
-        if (work and _occasion(work)) == self._given.get(place):
-            return None
-        self._due[place] = None
-        return work
+    def _note(self, place: Address, effect: Effect | None) -> None:
+        work = self._assess(place, effect, self._recent_spec_of)
+        if (work and _occasion(work)) != self._given.get(place):
+            self._to_read[place] = None
 
-    def _read_due(self) -> list[Work]:
-        batch = []
-        for place in list(islice(self._due, _BATCH)):
+    def _read_batch(self) -> list[Work]:
+        """What an outage keeps from being read stays for the next time."""
+        batch, spec_of = [], spec_reader(self._ledger, strict=True)
+        for place in list(islice(self._to_read, _BATCH)):
             try:
-                effect = self._ledger.store.get(Effect, *place)
+                work = self._assess(place, self._ledger.store.get(Effect, *place), spec_of)
             except StoreError as error:
                 if not error.is_transient:
                     raise
                 break
-            del self._due[place]
-            if work := self._note(place, effect):
+            del self._to_read[place]
+            before = self._given.pop(place, None)
+            if work:
                 self._given[place] = _occasion(work)
-                batch.append(work)
-            elif place in self._due:  # It has ceased to be ready.
-                del self._given[place]
-            self._due.pop(place, None)
+                if self._given[place] != before:
+                    batch.append(work)
         return batch
+
+    def _assess(self, place: Address, effect: Effect | None, spec_of: SpecReader) -> Work | None:
+        """Gives its work, and keeps it for review if that depends on its policy."""
+        self._to_review.pop(place, None)
+        if effect is None:
+            return None
+        now = self._ledger.now()
+        work = work_of(effect, spec_of, now) if self._chosen.matches(effect, spec_of, now) else None
+        answer = ready.latest(effect)
+        if answer and not answer.acknowledged and (answer.approvals_digest or not work):
+            self._to_review[place] = effect
+        return work
 
 
 def _occasion(work: Work) -> object:
