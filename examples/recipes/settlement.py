@@ -20,7 +20,9 @@ def evidence(row, peers):
     }
     if row["status"] == "settled":
         payments = {peer["id"] for peer in peers if peer["status"] == "settled"}
-        observed = "present" if len(payments) == 1 else "conflicting"
+        statuses = {peer["status"] for peer in peers if peer["id"] == row["id"]}
+        is_paid_once = len(payments) == 1 and statuses <= {"pending", "settled"}
+        observed = "present" if is_paid_once else "conflicting"
         return known | {"observed": observed, "result": row["id"]}
     # A rejection frees the key, so nothing else under its reference may be paid, now or later.
     if all(peer["status"] == "rejected" for peer in peers):

@@ -8,6 +8,7 @@ import stripe
 import kubeffect
 
 SECRET = os.environ["STRIPE_WEBHOOK_SECRET"]
+API_KEY = os.environ["STRIPE_API_KEY"]  # A restricted key that may only read refunds.
 # A refund that is pending or requires action proves nothing yet.
 OBSERVED = {"succeeded": "present", "failed": "absent", "canceled": "absent"}
 
@@ -25,15 +26,20 @@ def on_event():
         return "Bad signature.", 400
 
     refund = event["data"]["object"]
-    if refund.get("object") != "refund" or refund["status"] not in OBSERVED:
-        return "Proves nothing.", 200
+    if refund.get("object") != "refund":
+        return "Not a refund.", 200
     key = (refund["metadata"] or {}).get("idempotency_key")
     if not key and event["type"] == "refund.created":  # Only its request is the one that we sent.
         key = (event["request"] or {}).get("idempotency_key")
     if not key:
         return "Not ours.", 200
 
-    observed = OBSERVED[refund["status"]]
+    status = refund["status"]
+    if status == "succeeded":  # Events come in any order, and it may have failed since.
+        status = stripe.Refund.retrieve(refund["id"], api_key=API_KEY).status
+    if (observed := OBSERVED.get(status)) is None:
+        return "Proves nothing.", 200
+
     # Stripe never takes up a failed refund again, so its id is the refusal.
     refusal = {"finality_ref": refund["id"], "finality_for": key}
     try:

@@ -4,7 +4,7 @@ import json
 import runpy
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import flask
@@ -13,7 +13,6 @@ import pytest
 import stripe
 from werkzeug.serving import make_server
 
-import kubeffect
 from tests.cli.test_reading import put
 from tests.docs.pages import ROOT, blocks, read
 from tests.resources.by_hand import EffectWriter
@@ -66,6 +65,7 @@ def shop(space, monkeypatch):
     monkeypatch.setenv("KUBEFFECT_NAMESPACE", space.name)
     monkeypatch.setenv("KUBECONFIG", str(space.kubeconfig("executor")))
     monkeypatch.setenv("STRIPE_WEBHOOK_SECRET", SECRET)
+    monkeypatch.setenv("STRIPE_API_KEY", "rk_test_x")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     fake, app = FakeStripe(), runpy.run_path(str(RECIPES / "stripe_webhook.py"))["app"]
     webhook = app.view_functions["on_event"].__globals__
@@ -182,19 +182,25 @@ def test_a_failure_frees_the_key_and_a_retry_does_not_believe_a_replayed_reply(s
     assert (shop.status()["state"], list(shop.stripe.refunds)) == ("AMBIGUOUS", ["re_1"])
 
 
-@pytest.mark.parametrize("statuses", [("succeeded", "failed"), ("failed", "succeeded")])
-def test_a_refund_that_fails_after_it_succeeded_is_a_conflict_in_either_order(shop, statuses):
-    shop.stripe.status = "pending"
-    with pytest.raises(RuntimeError, match="pending"):
-        shop.refund()
-    made = shop.stripe.refunds["re_1"]
+def test_a_refund_that_fails_after_it_succeeded_is_a_conflict(shop):
+    made = lose_reply(shop)
 
-    assert [shop.deliver(made | {"status": status}) for status in statuses * 2] == [200] * 4
+    for status in ("succeeded", "failed"):
+        made["status"] = status
+        assert shop.deliver(made) == 200
 
-    assert shop.status()["attention"] == "Conflict"
-    with suppress(kubeffect.AmbiguousEffect):
+    assert (shop.status()["attention"], len(shop.stripe.requests)) == ("Conflict", 1)
+
+
+def test_a_success_that_its_failure_has_overtaken_does_not_commit_the_retry(shop):
+    made = lose_reply(shop)
+    late_success = dict(made)
+    made["status"] = "failed"
+    shop.deliver(made, "refund.failed")
+    with pytest.raises(RuntimeError, match="re_1 is failed"):
         shop.refund()
-    assert len(shop.stripe.requests) == 1
+
+    assert (shop.deliver(late_success), shop.status()["state"]) == (200, "AMBIGUOUS")
 
 
 def test_an_event_is_sent_again_while_the_ledger_is_away(shop, space, proxy):
