@@ -95,6 +95,22 @@ def test_each_row_does_what_the_dry_run_said_and_an_unknown_key_stops_no_other(
     assert f"pushed by {space.name}:settler" in shown
 
 
+def test_a_refusal_never_frees_a_key_that_another_row_speaks_for(space, doubt):
+    doubt("a"), doubt("b")
+    text = """key,observed,finality_ref,arguments.amount
+        refund:a,absent,no-1,
+        refund:b,absent,no-2,
+        refund:a,present,,4200
+        refund:b,present,,4200 EUR
+    """
+
+    done = evidence(space, text)
+
+    assert "line 3: refund:b: not recorded. Line 5 " in done.stdout
+    for key in ("refund:a", "refund:b"):  # Even for a moment, in which a resumer would pay again.
+        assert "FAILED" not in [entry["state"] for entry in space.status(key)["history"]]
+
+
 def test_a_bad_row_or_a_missing_role_writes_nothing(space, doubt):
     doubt("a")
     good = "key,observed\nrefund:a,present\n"
@@ -161,7 +177,9 @@ def test_the_references_two_spellings_of_a_row_agree():
     assert refusal.finality_ref == "rejection-77"
 
 
-@pytest.mark.parametrize("filler", ["", " ", "-", "NULL", "n/a", "None", False, 0, None, {}])
+@pytest.mark.parametrize(
+    "filler", ["", " ", "-", "NULL", "n/a", "None", "pending", "TBD", "<none>", False, 0, None, {}]
+)
 def test_a_filler_is_no_refusal(filler):
     (push,) = pushes(json.dumps({"key": "a", "observed": "absent", "finalityRef": filler}))
     assert push.finality_ref is None
@@ -179,6 +197,7 @@ def test_a_filler_is_no_refusal(filler):
         ("key,observed,namespace\na,present,bank", "Pass -n"),
         ("key,observed,strength\na,present,high", "strength must be one of"),
         ("key,observed\n,present", "give a key"),
+        ("key,observed,arguments.amount\nTotal,,99", "such as a total"),
         ("key,status\na,present", "header"),
         ('{"key": "a", "observed": "present", "amount": 1}', "the field 'amount'"),
         (
@@ -194,11 +213,13 @@ def test_a_row_that_could_be_misread_is_refused_with_its_cause(text, cause):
 
 def test_a_settlement_file_settles_only_what_it_lists(space, provider, refund, doubt, tmp_path):
     paid, refused = doubt("pay_1"), doubt("pay_2", 1550)
-    twice, queued, _ = map(doubt, ("twice", "queued", "unlisted"))
+    twice, queued, returned, _ = map(doubt, ("twice", "queued", "returned", "unlisted"))
     text = blocks(GUIDE, "csv")[0].replace("5f1c9a", paid).replace("b07e44", refused)
     (tmp_path / "day.csv").write_text(
         f"{text}re_3,refund,{twice},twice,42.00,settled\nre_4,refund,{twice},twice,42.00,settled\n"
         f"re_5,refund,{queued},queued,42.00,rejected\nre_6,refund,{queued},queued,42.00,pending\n"
+        f"re_7,refund,{returned},returned,42.00,settled\n"
+        f"re_7,refund,{returned},returned,42.00,rejected\n"
     )
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.defpath])
     environment = space.environment("settler") | {"PATH": path, "FILE": str(tmp_path / "day.csv")}
@@ -210,7 +231,7 @@ def test_a_settlement_file_settles_only_what_it_lists(space, provider, refund, d
     assert (refund("pay_1"), provider.count("pay_1")) == ("re_1", 1)
     assert space.status("refund:pay_2")["state"] == "FAILED"
     assert space.status("refund:twice")["attention"] == "Conflict"
-    for payment in ("twice", "queued", "unlisted"):
+    for payment in ("twice", "queued", "returned", "unlisted"):
         with pytest.raises(kubeffect.AmbiguousEffect):
             refund(payment)
         assert provider.count(payment) == 1

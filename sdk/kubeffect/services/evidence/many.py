@@ -1,4 +1,4 @@
-"""Record the rows of a file: those of one Effect in order, and several Effects at once."""
+"""Record the rows of a file: those of one Effect in turn, and several Effects at once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.api.observation import Observed
 from kubeffect.core.effects.transitions import SETTLED, in_conflict
 from kubeffect.core.policy.evaluation import governing
 from kubeffect.engine.context import LedgerContext
@@ -63,15 +64,22 @@ class _Writer:
             query.require_namespace(ledger)
 
     def write(self, key: str, rows: Sequence[Row]) -> Iterator[RowResult]:
+        """Absences go last. Once one has freed the key, a retry could overtake a `present`."""
         # In a dry run, each row meets the Effect as those before it would have left it.
         latest = query.by_key(self._ledger, key) if self._dry_run else None
-        for row in rows:
+        unrecorded: Row | None = None
+        for row in sorted(rows, key=_is_absence):
+            if unrecorded and _is_absence(row):
+                why = f"Line {unrecorded.line} may say that it happened. Fix or remove that first."
+                yield RowResult(row, key, RowOutcome.REFUSED, why)
+                continue
             try:
                 if self._dry_run:
                     done = self._rehearse(key, latest, row)
                 else:
                     done = store(self._ledger, key, partial(self._weigh, row))
             except ChangeRefused as error:
+                unrecorded = unrecorded if _is_absence(row) else row
                 yield _refused(row, key, error)
             else:
                 latest, outcome = done.effect, _outcome(done, self._ledger.now())
@@ -89,6 +97,10 @@ class _Writer:
     def _weigh(self, row: Row, effect: Effect, now: datetime) -> Recorded:
         push = row.push if row.is_json else fitted(row.push, effect)
         return weigh(effect, push, governing(self._policies, effect.spec.action), self._user, now)
+
+
+def _is_absence(row: Row) -> bool:
+    return row.push.observed is Observed.ABSENT
 
 
 def _refused(row: Row, key: str | None, error: ChangeRefused) -> RowResult:

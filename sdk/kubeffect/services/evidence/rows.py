@@ -19,7 +19,10 @@ _ARGUMENTS = "arguments"
 _STRENGTHS = {strength.value.lower(): strength for strength in Strength}
 _NULLS = ("", "NULL", r"\N")
 # Taken for the provider's refusal, one of these would free the key.
-_NO_REFERENCE = re.compile(r"\W*|\\N|null|nil|none|nan|n/?a|no|false|true|0|undefined", re.I)
+_FILLERS = {
+    *("", "0", "n", "na", "nan", "nil", "no", "none", "null", "undefined"),
+    *("false", "true", "pending", "tbd", "unknown"),
+}
 # Grouped digits, a decimal comma, a currency sign, or an accountant's brackets.
 _FORMATTED_NUMBER = re.compile(
     r"-?[0-9]{1,3}([,'\u2019\s][0-9]{3})+([.,][0-9]+)?|-?[0-9][0-9.]*,[0-9]+"
@@ -69,6 +72,8 @@ def read(file: IO[bytes], namespace: str, source: str | None, strength: Strength
 
 
 def _push(row: TableRow, source: str | None, strength: Strength | None) -> Push:
+    if (observed := _text(row, "observed")) is None:
+        raise ValueError("it has no observed. Fill that in, or remove a row such as a total.")
     if (source := _text(row, "source") or source) is None:
         raise ValueError("it has no source. Say where the evidence came from, or pass --source.")
     if (key := _text(row, "key")) is not None:
@@ -77,14 +82,18 @@ def _push(row: TableRow, source: str | None, strength: Strength | None) -> Push:
     return push_of(
         key=key,
         idempotency_key=_text(row, "idempotency_key"),
-        observed=row.fields.get("observed", "").strip().lower(),
+        observed=observed.strip().lower(),
         source=source,
         strength=_STRENGTHS.get(named.lower(), named) if named else strength,
         arguments=_arguments(row),
         result=row.result(),
-        finality_ref=None if _NO_REFERENCE.fullmatch((refusal or "").strip()) else refusal,
+        finality_ref=None if _is_filler(refusal or "") else refusal,
         finality_for=_text(row, "finality_for"),
     )
+
+
+def _is_filler(text: str) -> bool:
+    return "".join(filter(str.isalnum, text)).lower() in _FILLERS
 
 
 def _text(row: TableRow, column: str) -> str | None:
