@@ -188,7 +188,8 @@ spec:
       && object.status.state == 'COMMITTED' && oldObject.status.history.exists(e,
       e.attempt == variables.entry.attempt && e.reason == 'Present' && e.state == 'EXECUTING'
       && e.by == variables.entry.by && e.?evidence == variables.entry.?evidence
-      && e.?result == object.status.?result) && !has(variables.entry.result)
+      && e.?result == object.status.?result) && variables.entry.reason == 'Present'
+      && !has(variables.entry.result) && !has(variables.entry.message)
   - name: request
     expression: object.metadata.?annotations[?'kubeffect.io/reconcile']
   - name: requests
@@ -267,7 +268,7 @@ spec:
       ClusterRole kubeffect-settler has
     reason: Forbidden
   - expression: '!(''ready'' in variables.changed && !(has(object.status.ready) && !object.status.ready.acknowledged
-      && size(variables.changed) > 1)) || variables.execute'
+      && variables.changed.exists(field, field != ''ready''))) || variables.execute'
     message: acknowledging ready work needs the verb 'execute' on effects, which the ClusterRole kubeffect-executor
       has
     reason: Forbidden

@@ -110,7 +110,8 @@ _VARIABLES = {
 && object.status.state == 'COMMITTED' && oldObject.status.history.exists(e,
 e.attempt == variables.entry.attempt && e.reason == 'Present' && e.state == 'EXECUTING'
 && e.by == variables.entry.by && e.?evidence == variables.entry.?evidence
-&& e.?result == object.status.?result) && !has(variables.entry.result)""",
+&& e.?result == object.status.?result) && variables.entry.reason == 'Present'
+&& !has(variables.entry.result) && !has(variables.entry.message)""",
     "request": f"object.metadata.?annotations[?'{RECONCILE_ANNOTATION}']",
     "requests": f"""request.operation != 'DELETE' && variables.request.hasValue()
 && (!variables.update || variables.request
@@ -197,7 +198,8 @@ _VALIDATIONS = [
         "execute",
         "acknowledging ready work",
         "'ready' in variables.changed && !(has(object.status.ready)"
-        " && !object.status.ready.acknowledged && size(variables.changed) > 1)",
+        " && !object.status.ready.acknowledged"
+        " && variables.changed.exists(field, field != 'ready'))",
     ),
     needs("execute", "counting a call under mode: Observe", "'observed' in variables.changed"),
     needs(
