@@ -2,7 +2,7 @@
 
 from kubeffect.api.verifier import Strength
 from kubeffect.core.effects import history
-from kubeffect.core.verification import evidence, finality
+from kubeffect.core.verification import evidence, finality, hook_answers
 from tests.faults.world import WINDOW, World
 
 
@@ -17,7 +17,7 @@ class HookWorld(World):
 
     def after_a_refusal(self, effect):
         """As `Inquiry` does."""
-        if not evidence.may_ask_hook(effect, self.now):
+        if not hook_answers.may_ask(effect, self.now):
             return
         deletions = self.deletions_before[effect.spec.attempt.id]
         check = finality.HookCheck(
@@ -38,7 +38,7 @@ class HookWorld(World):
         def record(effect, now):
             if self.deletions != deletions:  # The record has another uid.
                 return None
-            return evidence.record_from_hook(effect, check, seen, "worker", now, store_result=True)
+            return hook_answers.record(effect, check, seen, "worker", now, store_result=True)
 
         yield from self.update("hook", record)
 

@@ -1,7 +1,5 @@
 """A `World` whose application calls once, and from then on only takes up what is ready."""
 
-from functools import partial
-
 from kubeffect.core.policy import ready
 from tests.faults.approving import ApprovingWorld, is_approved
 from tests.faults.promises import require
@@ -34,7 +32,8 @@ class ResumingWorld(PushingWorld):
                 if self.random.random() < 0.3:
                     yield from self.pause()
                 self.reached["acknowledged after a later answer"] += self._given > given
-                yield from self.update("resumer", partial(ready.acknowledge, read))
+                seen = ready.digest(read)
+                yield from self.update("resumer", lambda e, _: ready.acknowledge(seen, e))
 
     def _readiness(self):
         return ready.readiness(self.effect, self.grant.policy.spec.approval_terms, self.now)

@@ -21,7 +21,7 @@ from kubeffect.core.effects import (
 from kubeffect.core.effects.transitions import advance
 from kubeffect.core.policy import approvals, ready
 from kubeffect.core.runs import writes
-from kubeffect.core.verification import evidence, finality, pushed, verdicts
+from kubeffect.core.verification import evidence, finality, findings, hook_answers, pushed, verdicts
 from tests.faults.approving import ApprovingWorld
 from tests.faults.batching import BatchingWorld
 from tests.faults.binding import BindingWorld
@@ -216,7 +216,7 @@ def lets_a_step_into_an_ended_run(real):
 
 def knows_only_the_last_word(_):
     def is_news(effect, entry):
-        return evidence._gist(effect.status.history[-1]) != evidence._gist(entry)
+        return findings._gist(effect.status.history[-1]) != findings._gist(entry)
 
     return is_news
 
@@ -226,7 +226,7 @@ def changes_nothing(_):
 
 
 def clears_any_readiness(real):
-    return lambda _, effect, now: real(effect, effect, now)
+    return lambda _, effect: real(ready.digest(effect), effect)
 
 
 def answers_in_the_first_place(real):
@@ -292,7 +292,7 @@ CONTROLS = {
         *(lambda _: lambda check, absence: absence.finality_for == check.attempt_id, ACTED),
     ),
     "unclaimed call": (ObservingWorld, history, "ran_unclaimed", always(False), "only a person"),
-    "slow hook": (HookWorld, evidence, "record_from_hook", dates_a_read_by_its_end, ACTED),
+    "slow hook": (HookWorld, hook_answers, "record", dates_a_read_by_its_end, ACTED),
     "late refusal": (RunWorld, writes, "halt", stops_no_ended_run, "refused a step"),
     "late send": (RunWorld, writes, "obstacle", lets_a_step_into_an_ended_run, "nothing is sent"),
     "unfinished step": (RunWorld, writes, "unfinished", always(None), "in the middle"),
@@ -304,14 +304,14 @@ CONTROLS = {
         takes_any_refusal,
         "only its own",
     ),
-    "refused, then sent": (ResendingWorld, evidence, "has_live_lease", always(False), ACTED),
-    "repeat": (PushingWorld, evidence, "_is_news", always(True), "a repeat writes nothing"),
-    "repeats in turn": (PushingWorld, evidence, "_is_news", knows_only_the_last_word, "fill no"),
+    "refused, then sent": (ResendingWorld, findings, "has_live_lease", always(False), ACTED),
+    "repeat": (PushingWorld, findings, "_is_news", always(True), "a repeat writes nothing"),
+    "repeats in turn": (PushingWorld, findings, "_is_news", knows_only_the_last_word, "fill no"),
     "earlier attempt": (
         *(PushingWorld, pushed, "_may_be_of_an_earlier_attempt"),
         *(always(False), "true evidence"),
     ),
-    "slow check": (OvertakingWorld, evidence, "_is_a_later_attempts", always(False), "a cause"),
+    "slow check": (OvertakingWorld, findings, "_is_a_later_attempts", always(False), "a cause"),
     "adopted key": (PushingWorld, used_keys, "adopted_key_to_list", always(None), "looked up"),
     "answer": (ResumingWorld, transitions, "as_ready", changes_nothing, "no readiness"),
     "later answer": (ResumingWorld, ready, "acknowledge", clears_any_readiness, "no readiness"),

@@ -152,6 +152,36 @@ def test_weak_evidence_settles_nothing_and_still_keeps_the_key_from_being_freed(
     assert shop.push("present", **strong) == COMMITTED
 
 
+def test_stronger_evidence_than_a_person_has_weighed_is_no_repeat(memory_shop):
+    shop = memory_shop
+    shop.action = "strict"
+    shop.doubt()
+    shop.push("present")
+    shop.resolve("FAILED")
+
+    assert shop.push("present") == FAILED
+    assert shop.push("present", strength="IndependentSystem") == IN_CONFLICT
+    assert (shop.refusal(), shop.sent) == ("Conflict", 1)
+
+
+def test_another_record_than_a_person_has_weighed_is_no_repeat(memory_shop):
+    shop = memory_shop
+    shop.fail()
+    for result in ("re_1", "re_2"):
+        assert shop.push("present", result=result) == IN_CONFLICT
+        shop.resolve("FAILED")
+        assert shop.push("present", result=result) == shop.push("present") == FAILED
+
+
+@pytest.mark.parametrize(("attempt", "state"), [(None, IN_CONFLICT), (1, COMMITTED)])
+def test_by_key_alone_present_may_be_of_another_call_that_was_observed(memory_shop, attempt, state):
+    shop = memory_shop
+    shop.ledger.policy("refund", actions=["refund"], mode="Observe")
+    shop.doubt(acted=False)
+    shop.call(6)
+    assert shop.push("present", attempt) == state
+
+
 def test_an_absence_is_final_only_with_a_refusal(shop):
     shop.doubt(acted=False)
     assert shop.push("absent") == shop.push("absent", finality_ref=" ") == IN_DOUBT
@@ -285,9 +315,11 @@ def test_it_needs_settle_and_an_executor_can_repeat_only_what_was_kept(served_sh
         shop.push("present", result="re_1")
         history = site.status(shop.key)["history"]
         entry = {name: value for name, value in history[-1].items() if name != "result"}
-        forged = {"history": [*history, entry | {"state": "COMMITTED"}], "result": '"other"'}
-        with pytest.raises(ApiError, match="needs the verb 'settle'"):
-            site.patch(shop.key, {"status": forged | {"state": "COMMITTED"}}, "executor-2")
+        for result, words in (("other", {}), ("re_1", {"message": "In the settler's name."})):
+            added = entry | words | {"state": "COMMITTED"}
+            forged = {"state": "COMMITTED", "history": [*history, added], "result": f'"{result}"'}
+            with pytest.raises(ApiError, match="needs the verb 'settle'"):
+                site.patch(shop.key, {"status": forged}, "executor-2")
 
     shop = served_shop
     shop.call(after=forge)

@@ -1,8 +1,17 @@
 """Work that was held up comes back, until the application has acknowledged it."""
 
+from datetime import timedelta
+
 import pytest
+from freezegun import freeze_time
 
 import kubeffect
+from kubeffect.api.effect import Effect
+from kubeffect.api.policy import Approvals
+from kubeffect.core.effects import leases, reports
+from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.reports import Report
+from kubeffect.core.policy import ready
 from kubeffect.store.kubernetes.errors import ApiError
 from tests.finishing.shop import decline, lose_reply
 from tests.operator.scrape import samples
@@ -107,6 +116,32 @@ def test_a_report_that_ends_a_lapse_makes_it_ready_for_whoever_was_refused(memor
     assert (seen, shop.ready.state) == (["OutcomeUnknown"], "COMMITTED")
 
 
+def test_so_does_a_report_after_a_renewal_has_ended_the_lapse(memory_shop):
+    memory_shop.doubt()
+    claimed = Effect.model_validate(memory_shop.resource)
+    attempt, (claim, _) = claimed.spec.attempt, claimed.status.history
+    lapse, later, terms = claim.at + timedelta(minutes=1), timedelta(minutes=2), Approvals()
+    running = claimed.with_status(
+        state=claim.state, attention=None, lease_expires_at=lapse, history=(claim,)
+    )
+    for now, was_in_doubt in ((claim.at, False), (lapse, True)):
+        renewed = leases.renew(running, attempt.id, now + later, now)
+        assert ready.readiness(renewed, terms, now) is None
+        committed = reports.record(attempt, Report(Reason.RETURNED), renewed, now)
+        assert bool(ready.readiness(committed, terms, now)) == was_in_doubt
+
+
+def test_two_answers_at_one_instant_are_acknowledged_apart(memory_shop):
+    shop = memory_shop
+    shop.action = "mail"
+    with freeze_time():
+        shop.doubt()
+        given_up = shop.ready
+        shop.push("present")
+    shop.ledger.acknowledge(given_up)
+    assert shop.ready.state == "COMMITTED"
+
+
 def test_a_conflict_hides_it(shop):
     shop.doubt()
     shop.resolve("FAILED")
@@ -187,10 +222,13 @@ def test_only_an_executor_may_acknowledge(served_shop, site, role):
 
     with pytest.raises(kubeffect.LedgerUnavailable, match="kubeffect-executor"):
         shop.ledger_of(role).acknowledge(shop.ready)
-    with pytest.raises(ApiError):
-        site.patch(shop.key, {"status": {"ready": None}}, role)
+    for hidden in (None, {"attemptId": "another"}):
+        with pytest.raises(ApiError):
+            site.patch(shop.key, {"status": {"ready": hidden}}, role)
 
     shop.ledger_of("executor-2").acknowledge(shop.ready)
+    with pytest.raises(ApiError):
+        site.patch(shop.key, {"status": {"ready": {"acknowledged": False}}}, role)
     assert shop.ready is None
 
 

@@ -224,7 +224,9 @@ class Walk:
         return self.random.choice((*EXECUTORS, "operator")), kept.settle(self.effect, self.now)
 
     def acknowledge(self):
-        return self.random.choice(EXECUTORS), ready.acknowledge(self.effect, self.effect, self.now)
+        return self.random.choice(EXECUTORS), ready.acknowledge(
+            ready.digest(self.effect), self.effect
+        )
 
     def propose(self):
         effect, choice = self.effect, self.random.choice

@@ -11,7 +11,7 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.client import hooks
 from kubeffect.client.executor import Executor
 from kubeffect.core.effects import history
-from kubeffect.core.verification import evidence
+from kubeffect.core.verification import evidence, hook_answers
 from kubeffect.core.verification.finality import HookCheck, facts_digest, window_for_own_code
 from kubeffect.engine import hook_checks, threads
 from kubeffect.engine.context import LedgerContext
@@ -31,7 +31,7 @@ class InProcessVerifier:
         options, policy = executor.hook_options, context.policies.governing(effect.spec.action)
         if options is None or not isinstance(policy, EffectPolicy):
             return None
-        if not evidence.may_ask_hook(effect, now := context.now()):
+        if not hook_answers.may_ask(effect, now := context.now()):
             return None
         check = HookCheck(
             hook=hooks.name_of(options.hook),

@@ -17,14 +17,15 @@ from kubeffect.client.options import Options, invalid, seconds
 from kubeffect.client.records import EffectRecord, read
 from kubeffect.client.run import Run, RunOptions
 from kubeffect.core.claims import refusals
+from kubeffect.core.policy.ready import is_shown
 from kubeffect.engine import threads
 from kubeffect.engine.context import NAMESPACE_VARIABLE, LedgerContext
 from kubeffect.errors import InvalidCall, may_have_run
 from kubeffect.services import approve, query, reconcile
-from kubeffect.services.acknowledge import acknowledge
 from kubeffect.services.approve import ApprovalDecision
 from kubeffect.services.evidence import record as evidence
 from kubeffect.services.feed import address
+from kubeffect.services.ready import Receipt, redeem
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.proposals import RESULT_DROPPED
 from kubeffect.store.deadline import TIMEOUT
@@ -159,7 +160,9 @@ class Ledger:
         if not isinstance(record, EffectRecord):
             raise invalid("It takes a record that `ready` gave, which says what you have seen.")
         with decisions.explained(self._context, record, "kubeffect-executor"):
-            acknowledge(self._context, Effect.model_validate(record.resource))
+            read = Effect.model_validate(record.resource)
+            if is_shown(read, self._context.now()):
+                redeem(self._context, Receipt.of(read))
 
     def record_evidence(
         self,

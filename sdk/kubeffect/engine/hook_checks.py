@@ -5,7 +5,7 @@ from datetime import datetime
 from kubeffect.api.effect import Effect
 from kubeffect.api.observation import Observation
 from kubeffect.core.claims import refusals
-from kubeffect.core.verification import evidence
+from kubeffect.core.verification import findings, hook_answers
 from kubeffect.core.verification.finality import HookCheck
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import AmbiguousEffect
@@ -30,9 +30,7 @@ def record(
         if effect is None or effect.metadata.uid != doubt.metadata.uid:
             return None
         user = store.user(deadline)
-        return evidence.record_from_hook(
-            effect, check, observation, user, now, store_result=store_result
-        )
+        return hook_answers.record(effect, check, observation, user, now, store_result=store_result)
 
     try:
         effect = change(store, Effect, subject.namespace, subject.name, decide, deadline)
@@ -47,6 +45,6 @@ def record(
     if effect is None or effect.spec.attempt.id != check.attempt_id:
         return
     if remaining := refusals.unsettled(subject, effect, now):
-        why_not = evidence.explain(effect, check, observation, now)
+        why_not = findings.weigh(effect, check, observation, now).explanation
         remaining.args = (f"{remaining.args[0]} {why_not}",)
         raise remaining

@@ -15,6 +15,7 @@ from kubeffect.core.claims.claim import (
     with_past_denials,
 )
 from kubeffect.core.effects import attention, history, workers
+from kubeffect.core.effects.identity import MISMATCH
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import (
     CONFLICT,
@@ -45,7 +46,7 @@ def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError |
     claim, subject = with_past_denials(claim, effect), claim.subject
     if effect is not None and (mismatch := mismatch_of(claim, effect)):
         message = f"Its key already belongs to {mismatch}.{_mismatch_advice(claim, effect)}"
-        return subject.error(ArgumentsMismatch, "Mismatch", message)
+        return subject.error(ArgumentsMismatch, MISMATCH, message)
     if effect is not None and not is_free(effect):
         grant = claim.decision
         verification = grant.policy.spec.verification if isinstance(grant, Grant) else None

@@ -26,6 +26,9 @@ from kubeffect.core.effects.full_values import CLASS, Fields
 EVERYTHING = ("*",)
 """The paths of a function whose parameters are too many, or too long, to list."""
 
+MISMATCH = "Mismatch"
+"""Why a call is refused whose key belongs to another."""
+
 ANY_ARGUMENTS = "any"
 """The digest of work that was seeded. Its arguments are not known, so every call is the same."""
 

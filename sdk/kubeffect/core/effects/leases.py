@@ -12,6 +12,7 @@ from kubeffect.core.effects.transitions import (
     FACT_REPLACED,
     LEASE_EXPIRED,
     RESOLUTION_OVERTAKEN,
+    as_ready,
     condition,
     give_up,
     has_lapsed,
@@ -29,6 +30,8 @@ def renew(effect: Effect, attempt_id: str, until: datetime, now: datetime) -> Ef
     expiry = effect.status.lease_expires_at
     if not is_running(effect, attempt_id) or until <= now or (expiry and until <= expiry):
         return None
+    if has_lapsed(effect, now):  # A caller may have been told of a doubt, and await the report.
+        effect = as_ready(effect, now)
     attention = Attention.CONFLICT if in_conflict(effect) else None
     effect = heard_from_worker(without_condition(effect, LEASE_EXPIRED), now)
     return effect.with_status(lease_expires_at=until, attention=attention)

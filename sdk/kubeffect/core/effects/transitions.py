@@ -6,7 +6,7 @@ rules and the diagram in the docs are generated from it. Time is not in the tabl
 lapses changes how a record reads, never what is stored.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from kubeffect.api.base import Condition
 from kubeffect.api.effect import MAX_MESSAGE_LENGTH, Attention, Effect, Entry, Ready, Source, State
@@ -81,8 +81,11 @@ def with_condition(effect: Effect, kind: str, reason: str, message: str, now: da
 
 
 def as_ready(effect: Effect, now: datetime) -> Effect:
-    ready = Ready(attempt_id=effect.spec.attempt.id, at=now, acknowledged=False)
-    return effect.with_status(ready=ready)
+    attempt_id, last = effect.spec.attempt.id, effect.status.ready
+    # Only its time tells one attempt's answers apart, and a clock may stand still.
+    if last and last.attempt_id == attempt_id:
+        now = max(now, last.at + timedelta.resolution)
+    return effect.with_status(ready=Ready(attempt_id=attempt_id, at=now, acknowledged=False))
 
 
 def give_up(effect: Effect, now: datetime) -> Effect:

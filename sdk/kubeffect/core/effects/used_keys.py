@@ -5,7 +5,7 @@ that had it, and a key that was adopted is listed when it is replaced.
 """
 
 from kubeffect.api.effect import Effect
-from kubeffect.core.effects.idempotency import KEY_FORMATS, IdempotencyOptions
+from kubeffect.core.effects.idempotency import KEY_FORMATS, IdempotencyOptions, is_new
 
 
 def earlier_keys(effect: Effect) -> dict[str, int]:
@@ -37,7 +37,7 @@ def attempt_with(effect: Effect, key: str) -> int | None:
 def adopted_key_to_list(effect: Effect, next_key: str) -> str | None:
     """The latest attempt's key, if the next claim would leave no way to find it."""
     last = effect.spec.attempt
-    if next_key == last.idempotency_key:
+    if next_key == last.idempotency_key or is_new(effect):
         return None
     after = last.replace(number=last.number + 1, idempotency_key=next_key)
     known = earlier_keys(effect.replace(spec=effect.spec.replace(attempt=after)))

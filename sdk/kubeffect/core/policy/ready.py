@@ -56,13 +56,24 @@ def is_approved(effect: Effect, terms: Approvals, now: datetime) -> bool:
     return is_open and approvals.enough(effect, terms, "", now) is not None
 
 
-def acknowledge(read: Effect, effect: Effect, now: datetime) -> Effect | None:
-    """Clears the readiness that `read` shows, and no later one."""
-    seen, current = latest(read), latest(effect)
-    was_shown = approvals.is_pending(read) or readiness(read, Approvals(), now)
-    if seen is None or current != seen or seen.acknowledged or not was_shown:
+def is_shown(read: Effect, now: datetime) -> bool:
+    """Whether its reader can have seen a readiness, under whatever terms of approval."""
+    return approvals.is_pending(read) or readiness(read, Approvals(), now) is not None
+
+
+def digest(effect: Effect) -> str:
+    """Tells its latest readiness from every other, of this record or of one made again."""
+    answer = latest(effect)
+    said = answer and (answer.attempt_id, answer.at.timestamp(), answer.approvals_digest)
+    return hashlib.sha256(json.dumps([effect.metadata.uid, said]).encode()).hexdigest()[:16]
+
+
+def acknowledge(seen: str, effect: Effect) -> Effect | None:
+    """Clears the readiness with that `digest`, and no later one."""
+    answer = latest(effect)
+    if answer is None or answer.acknowledged or digest(effect) != seen:
         return None
-    return effect.with_status(ready=seen.replace(acknowledged=True))
+    return effect.with_status(ready=answer.replace(acknowledged=True))
 
 
 def before_start(effect: Effect) -> Effect:

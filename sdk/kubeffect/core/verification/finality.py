@@ -38,8 +38,6 @@ class HookCheck(_InProcess):
 @dataclass(frozen=True)
 class PushedCheck(_InProcess):
     source: str
-    objection: str | None
-    """How the evidence goes against the record, if it does whatever it observed."""
 
 
 AnyCheck = Check | HookCheck | PushedCheck

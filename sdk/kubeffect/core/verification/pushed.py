@@ -14,13 +14,15 @@ from kubeffect.api.effect import Effect, Entry, Source, State, Verdict
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import Strength
-from kubeffect.core.effects import history, idempotency, used_keys
-from kubeffect.core.effects.identity import Identity, is_same_call
+from kubeffect.core.effects import adoption, history, idempotency, used_keys
+from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.identity import MISMATCH, Identity, is_same_call
 from kubeffect.core.effects.transitions import NOT_ACTED, in_conflict
 from kubeffect.core.policy.evaluation import Denial
-from kubeffect.core.verification import evidence, finality
+from kubeffect.core.verification import finality, findings
 from kubeffect.core.verification.arguments import compare
 from kubeffect.core.verification.finality import PushedCheck
+from kubeffect.core.verification.findings import Finding
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -51,12 +53,14 @@ def record(
     effect: Effect, push: Push, policy: EffectPolicy | Denial, user: str, now: datetime
 ) -> Effect | None:
     """`None` if it adds nothing, as when it is repeated."""
-    check, observation = _check(effect, push, policy, now), _observation(effect, push)
-    has_failed = check.attempt != effect.spec.attempt.number or effect.status.state in NOT_ACTED
-    if has_failed and push.observed in (Observed.ABSENT, Observed.UNKNOWN) and not check.objection:
+    finding = _finding(effect, push, policy, now)
+    is_earlier = finding.check.attempt != effect.spec.attempt.number
+    has_failed = is_earlier or effect.status.state in NOT_ACTED
+    shows_a_record = push.observed is Observed.PRESENT or finding.reason is Reason.CONFLICTING
+    if has_failed and not shows_a_record:
         return None
     store_result = isinstance(policy, EffectPolicy) and policy.spec.store_result
-    changed = evidence.with_answer(effect, check, observation, user, now, store_result=store_result)
+    changed = findings.with_finding(effect, finding, user, now, store_result=store_result)
     if changed == effect:
         return None
     entry = changed.status.history[-1]
@@ -64,8 +68,14 @@ def record(
 
 
 def explain(effect: Effect, push: Push, policy: EffectPolicy | Denial, now: datetime) -> str:
-    check = _check(effect, push, policy, now)
-    return evidence.explain(effect, check, _observation(effect, push), now)
+    return _finding(effect, push, policy, now).explanation
+
+
+def _finding(effect: Effect, push: Push, policy: EffectPolicy | Denial, now: datetime) -> Finding:
+    check, observation = _check(effect, push, policy, now), _observation(effect, push)
+    if check.attempt == effect.spec.attempt.number and (objection := _objection(effect, push)):
+        return Finding(check, observation, Reason.CONFLICTING, objection=objection)
+    return findings.weigh(effect, check, observation, now)
 
 
 def _check(effect: Effect, push: Push, policy: EffectPolicy | Denial, now: datetime) -> PushedCheck:
@@ -75,7 +85,6 @@ def _check(effect: Effect, push: Push, policy: EffectPolicy | Denial, now: datet
     least = Strength.INDEPENDENT_SYSTEM if isinstance(policy, Denial) else policy.spec.min_strength
     return PushedCheck(
         source=push.source,
-        objection=_objection(effect, push) if attempt == latest.number else None,
         attempt=attempt,
         attempt_id=latest.id if attempt == latest.number else "",
         facts_digest=finality.facts_digest(effect),
@@ -118,8 +127,8 @@ def _objection(effect: Effect, push: Push) -> str | None:
     if is_absence and effect.status.state is State.COMMITTED:
         return "says that a committed call did not take effect"
     is_by_key = push.observed is Observed.PRESENT and push.idempotency_key is None
-    if is_by_key and _had_another_call_in_doubt(effect):
-        return "may be about an earlier call with other arguments, and has no idempotency key"
+    if is_by_key and (_had_another_call_in_doubt(effect) or _let_another_call_run(effect)):
+        return "may be about another call with other arguments, and has no idempotency key"
     return None
 
 
@@ -143,6 +152,11 @@ def _had_another_call_in_doubt(effect: Effect) -> bool:
     return any(not is_same_call(Identity.of(effect.spec.attempt), call) for call in calls)
 
 
+def _let_another_call_run(effect: Effect) -> bool:
+    """`mode: Observe` did, and that call's record must not commit this one."""
+    return effect.status.state is not State.COMMITTED and MISMATCH in adoption.would_refuse(effect)
+
+
 def _failed_outright(entries: list[Entry]) -> bool:
     was_doubted = any(entry.state is State.AMBIGUOUS for entry in entries)
     ending = next((entry for entry in entries if entry.state is State.FAILED), None)
@@ -153,10 +167,17 @@ def _was_weighed(effect: Effect, entry: Entry) -> bool:
     """A person has decided with this very word before them, so its repeat calls for no other."""
     entries = effect.status.history
     decided = max((n for n, e in enumerate(entries) if e.source is Source.RESOLUTION), default=0)
-    return any(_word(earlier) == _word(entry) for earlier in entries[:decided])
+    seen = [earlier for earlier in entries[:decided] if _word(earlier) == _word(entry)]
+    return any(entry.result in (None, earlier.result) for earlier in seen)
 
 
 def _word(entry: Entry) -> object:
     found = entry.evidence
-    said = found and (found.source, found.observed, found.finality_ref, found.summary)
+    said = found and (
+        found.source,
+        found.strength,
+        found.observed,
+        found.finality_ref,
+        found.summary,
+    )
     return entry.attempt, said
