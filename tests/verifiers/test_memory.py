@@ -16,6 +16,7 @@ from tests.verifiers.harness import (
     bindings_for,
     found,
     http_spec,
+    json_reply,
     number,
     observed,
     page,
@@ -86,6 +87,23 @@ def test_heavy_pages_are_judged_as_light_ones_are(serve, extra, expected):
     assert answer["observed"] == expected
     assert answer.get("result") == (["re_1", 1] if expected == "present" else None)
     assert provider.targets == ["/", "/?after=re_699"]
+
+
+@pytest.mark.parametrize("padding", [[], OTHERS], ids=["light", "heavy"])
+@pytest.mark.parametrize(
+    ("records", "body", "expected"),
+    [
+        ("body.data", {"data": [{"key": "IDEM-1"}], "no": {"key": "IDEM-1", "at": 1}}, "unknown"),
+        ("[body.no]", {"no": {"key": "IDEM-1", "at": 1}}, "absent"),
+        ("[body]", {"key": "x", "no": {"key": "IDEM-1", "at": 1}}, "absent"),
+    ],
+)
+def test_a_lookalike_is_excused_only_if_it_is_the_refusal(serve, padding, records, body, expected):
+    provider = serve(json_reply(body | {"padding": padding}))
+
+    answer = run_here(http_spec(provider.url, records=records, finalityRef="body.no.key"))
+
+    assert answer["observed"] == expected
 
 
 @pytest.mark.parametrize(

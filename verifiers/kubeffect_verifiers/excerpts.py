@@ -6,6 +6,7 @@ from dataclasses import replace
 from pydantic import JsonValue
 
 from kubeffect.api.verifier import Criteria
+from kubeffect.core.cel.program import Program
 from kubeffect.core.cel.syntax import Path, Step
 from kubeffect.core.verification.expressions import expression, expressions_of
 from kubeffect.core.verification.judge import Page
@@ -43,10 +44,16 @@ def body_for(criteria: Criteria, fields: Iterable[str], body: JsonValue, share: 
     sources = expressions_of(criteria)
     programs = [expression(field, sources[field]) for field in fields if field in sources]
     readers = [program for program in programs if "body" in program.used]
-    part = excerpt(body, {path for each in readers for path in each.syntax.paths_read("body")})
+    part = excerpt(body, {path for program in readers for path in _paths_needed(program)})
     names = " and ".join(program.field for program in readers)
     require_within(MAX_EXPRESSION_WEIGHT, weight(part), f"{names} would be given")
     return part
+
+
+def _paths_needed(program: Program) -> set[Path]:
+    paths = program.syntax.paths_read("body")
+    # The judge looks for a record in what finalityRef reads, so no record there may be cut.
+    return {path[:1] for path in paths} if program.field == "finalityRef" else paths
 
 
 def for_judge(criteria: Criteria, page: Page, share: Share) -> Page:
@@ -57,7 +64,8 @@ def for_judge(criteria: Criteria, page: Page, share: Share) -> Page:
     if "records" in fields and expression("records", fields["records"]).used <= {"body"}:
         del fields["records"]
     require_within(MAX_EXPRESSION_WEIGHT, _heaviest(page), "a record has")
-    body = body_for(criteria, fields, page.body, share)
+    is_a_record = page.body in page.records
+    body = page.body if is_a_record else body_for(criteria, fields, page.body, share)
     return replace(page, records=list(page.records), body=body)
 
 
