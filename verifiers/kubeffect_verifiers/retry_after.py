@@ -9,11 +9,13 @@ from http import HTTPStatus
 from kubeffect.concurrency import wall_time
 
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
+# Some APIs, such as GitHub's, answer 403 to a client that is too fast.
+_RATE_LIMITED = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.FORBIDDEN)
 
 
 def pause_asked_by(status: int, headers: Mapping[str, str]) -> float | None:
     """`None` if it asks for none, and 0 if it does not say for how long."""
-    if status not in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
+    if status not in _RATE_LIMITED and status < HTTPStatus.INTERNAL_SERVER_ERROR:
         return None
     value = headers.get("retry-after", "")
     # A gateway and the server behind it may each send one.
