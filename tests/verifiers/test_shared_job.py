@@ -1,11 +1,16 @@
 """Many checks in one run of the program: what they share, and what they must not."""
 
 import threading
+import time
 
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from kubeffect.api.verifier import VerifierSpec
+from kubeffect.core.verification.judge import unknown
+from kubeffect_verifiers import job
 from tests.support.s3 import READER, SECRET_KEY
+from tests.support.waiting import eventually
 from tests.verifiers.harness import (
     FAST,
     Reply,
@@ -70,6 +75,38 @@ def test_checks_that_hang_make_way_for_the_others(serve, stall):
 
     assert observed(verdicts) == {n: "unknown" if n < 10 else "present" for n in range(20)}
     assert verdicts.answers[0].evidence == "the read did not finish in 2.5s"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(job, "STRAGGLER_SECONDS", 0.05)
+
+
+def test_a_straggler_holds_back_no_answer_and_is_left_for_another_job(serve, stall, impatient):
+    provider = serve(lambda request: found(request) if number(request) else Reply(stall()))
+
+    verdicts = run_job_here(spec_for(provider, timeout="40s"), bindings_for(2))
+
+    assert observed(verdicts) == {1: "present"}
+
+
+def test_a_job_with_no_answer_waits_for_a_slow_check(serve, impatient):
+    def slowly(request):
+        time.sleep(0.3)
+        return found(request)
+
+    assert observed(run_job_here(spec_for(serve(slowly)), bindings_for(1))) == {0: "present"}
+
+
+def test_a_read_that_waits_for_no_reply_is_no_straggler(impatient):
+    def read(group, _):
+        if group[0].attempt_id == "attempt-1":
+            time.sleep(0.3)  # As a large file does.
+        return [(0, unknown(group[0].attempt_id, "read"))]
+
+    shared = job.Job(VerifierSpec.model_validate(file_spec("a", "JSON")), bindings_for(2))
+
+    assert set(shared.run([[0], [1]], read, job.Concurrency(1, 1)).answers) == {0, 1}
 
 
 def test_a_check_that_began_too_late_is_left_for_the_next_job(serve, stall):
@@ -186,6 +223,14 @@ def test_a_query_that_fails_hangs_or_ends_its_session_spoils_no_other(query):
     )
 
     assert observed(verdicts) == {n: "unknown" if n < 7 else "present" for n in range(16)}
+
+
+def test_a_query_that_the_job_leaves_behind_is_cancelled(postgres, query, impatient):
+    verdicts = query("SELECT pg_sleep(600 * $1::int) AS v", 2, timeout="20m")
+
+    assert observed(verdicts) == {0: "present"}
+    sleeping = "SELECT 1 FROM pg_stat_activity WHERE query LIKE '%pg_sleep(' || '600%'"
+    eventually(lambda: not postgres.execute(sleeping))
 
 
 def test_a_session_that_the_server_ended_while_it_was_idle_costs_no_check(postgres, set_secrets):

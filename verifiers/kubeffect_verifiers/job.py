@@ -21,13 +21,15 @@ from kubeffect_verifiers.throttle import Postponed, Throttle, Throttled
 
 # No termination message could hold more, and a Job keeps every answer until it ends.
 MAX_RESULT_BYTES = 32 << 10
+# The least that a Job with answers to report waits for a read that has stalled.
+STRAGGLER_SECONDS = 5.0
 
 # The Job's deadline also counts the time that its pod took to start.
 _START_ALLOWANCE = timedelta(seconds=30)
 # Short, because a Ctrl-C that lands on another thread does not wake the one that waits.
 _POLL_SECONDS = 0.1
 
-Read = Callable[[list[Binding], Reading], Iterable[tuple[int, Observation]]]
+ReadChecks = Callable[[list[Binding], Reading], Iterable[tuple[int, Observation]]]
 """Gives each answer as soon as it is known, with its binding's place in the list."""
 
 
@@ -67,8 +69,9 @@ class Job:
         self._waiting: deque[_Task] = deque()
         self._running: dict[_Task, Reading] = {}
         self._answers: dict[int, Observation] = {}
+        self._straggler_seconds = STRAGGLER_SECONDS
 
-    def run(self, groups: list[list[int]], read: Read, concurrency: Concurrency) -> Verdicts:
+    def run(self, groups: list[list[int]], read: ReadChecks, concurrency: Concurrency) -> Verdicts:
         """Each group of checks, given by their places in the bindings, is one call of `read`."""
         tasks = [_Task(group) for group in groups]
         self._waiting.extend(tasks)
@@ -77,7 +80,7 @@ class Job:
                 while (left := self._deadline - ticks()) > 0:
                     while self._waiting and self._has_room(concurrency):
                         self._start(self._waiting.popleft(), read)
-                    if not self._running:
+                    if not self._running or self._has_only_stragglers():
                         break
                     self._changed.wait(min(left, _POLL_SECONDS))
             finally:
@@ -91,13 +94,23 @@ class Job:
         is_full = busy >= concurrency.usual or len(self._running) >= concurrency.most
         return not is_full and self._throttle.is_open()
 
-    def _start(self, task: _Task, read: Read) -> None:
+    def _has_only_stragglers(self) -> bool:
+        """The operator runs them again among fewer checks, so a slow one gets all of a Job's time.
+
+        It does so only if this Job answered some, and the provider has asked for no pause.
+        """
+        if not self._answers or self._waiting or self._throttle.pause_left():
+            return False
+        stalls = (reading.stalled_seconds() for reading in self._running.values())
+        return min(stalls) >= self._straggler_seconds
+
+    def _start(self, task: _Task, read: ReadChecks) -> None:
         reading = Reading(next(self._places), self._throttle, self._memory)
         task.reading = self._running[task] = reading
         # A thread, because socket time-outs bound neither a name look-up nor a reply that trickles.
         threading.Thread(target=self._work, args=(task, read, reading), daemon=True).start()
 
-    def _work(self, task: _Task, read: Read, reading: Reading) -> None:
+    def _work(self, task: _Task, read: ReadChecks, reading: Reading) -> None:
         failure, is_put_back = None, False
         try:
             for place, answer in read([self._bindings[check] for check in task.checks], reading):
@@ -111,6 +124,7 @@ class Job:
             is_put_back = isinstance(error, Throttled) and not task.was_throttled
         reading.end()
         with self._changed:
+            self._straggler_seconds = max(self._straggler_seconds, 2 * reading.stalled_seconds())
             if is_put_back:
                 task.was_throttled = True
                 # The limit may be on its account alone, which its neighbours are likely to share.
@@ -124,8 +138,9 @@ class Job:
     def _give_up(self, tasks: list[_Task]) -> None:
         """A check that had its chance is `unknown`. The others are left for the next Job."""
         too_slow = f"the read did not finish in {self._seconds:g}s"
+        is_late = ticks() >= self._deadline
         for task, reading in self._running.items():
-            is_stuck = not any(check in self._answers for check in task.checks)
+            is_stuck = is_late and not any(check in self._answers for check in task.checks)
             if is_stuck and reading.own_seconds() >= self._seconds / 2:
                 self._fail(task, too_slow)
         for task in tasks:

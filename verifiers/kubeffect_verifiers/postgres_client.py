@@ -5,7 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ _SETTINGS = """
            set_config('TimeZone', 'GMT', true)
 """
 _RETRY_SECONDS = 0.05
+_CANCEL_SECONDS = 0.5
 
 
 class _NoRoom(Exception):
@@ -73,6 +74,10 @@ class Database:
 
     def close(self) -> None:
         self._pool.close()
+        # The server would go on with a query whose client has left, and keep its connection.
+        with suppress(psycopg.Error):
+            for connection in self._open:
+                connection.cancel_safe(timeout=_CANCEL_SECONDS)
 
     @contextmanager
     def _begun(self, reading: Reading) -> Iterator[Cursor]:

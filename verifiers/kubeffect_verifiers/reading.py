@@ -14,7 +14,7 @@ class Reading:
         self._throttle = throttle
         # When its own time began, and since when it has stood still. One value, for other threads.
         self._clock: tuple[float, float | None] = (ticks(), None)
-        self._last_request: float | None = ticks()
+        self._last_request: float | None = None
         self.memory = Share(memory, self.waiting)
         self.refusal: str | None = None
         """Why the provider put off its latest request, if it did."""
@@ -59,5 +59,6 @@ class Reading:
         return (stopped or ticks()) - began
 
     def stalled_seconds(self) -> float:
+        """Since its last request. A read that makes none, or waits for its turn, never stalls."""
         since = self._last_request
         return 0 if since is None else ticks() - since
