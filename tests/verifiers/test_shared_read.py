@@ -57,7 +57,10 @@ ATOMS = [
     "(has(record.a) ? record.a == {a} : false)",
     "(dyn({r}) ? true : {r} == {a})",
     "{r} != {a}",
-    "{r}.matches({a})",
+    *["{r}.matches({a})", r"{r}.matches('(?i)\\b' + {a} + '$')", "{r}.matches('.*' + {a})"] * 2,
+    "{r}.matches({a} + '?')",
+    "{r}.split(' ').exists(t, t == {a})",
+    "[record.a, record.b].exists(t, t.contains({a}))",
     "{r} != 'k1'",
     "{a} == 'k1'",
     "has(record.a)",
@@ -151,8 +154,9 @@ def test_the_index_rules_out_only_what_is_false(rounds):
     assert ruled_out > 10 * rounds
 
 
-def test_the_index_leaves_a_loop_that_is_too_long_to_fail():
-    program = expression("select", "record.l.exists(n, n < 0) && record.a == key")
+@pytest.mark.parametrize("items", ["record.l", "(record.l + [])"])
+def test_the_index_leaves_a_loop_that_is_too_long_to_fail(items):
+    program = expression("select", f"{items}.exists(n, n < 0) && record.a == key")
     index = Index(program, "record", [BINDING.variables()])
 
     for length, is_ruled_out in ((9_000, True), (10_001, False)):
@@ -242,6 +246,10 @@ def numbered(*numbers):
         "args.n in record.tags",
         "record.tags.exists(tag, tag == args.n)",
         "has(record.ref) ? record.ref == key : false",
+        r"record.memo.matches('(?i)\\b' + key + '\\b')",
+        "record.memo.matches('^for ' + key + '.*')",
+        "record.memo.split(' ').exists(word, word == key + '.')",
+        "[record.n, record.memo].exists(text, text.contains(key))",
     ],
 )
 def test_the_questions_grow_with_rows_plus_checks(select, monkeypatch):

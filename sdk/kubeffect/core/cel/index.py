@@ -6,11 +6,13 @@ two rules of CEL. `a && b` is false if either side is, even if the other fails. 
 only if both are.
 """
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from kubeffect.core.cel.loose import fold, folded
+from kubeffect.core.cel.loose import fold, folded, pattern_letters
 from kubeffect.core.cel.masks import ALL, Mask, Parts, union
 from kubeffect.core.cel.program import CelError, Program
 from kubeffect.core.cel.values import UNUSABLE_TEXT, to_cel
@@ -18,6 +20,7 @@ from kubeffect.core.cel.values import UNUSABLE_TEXT, to_cel
 Variables = Mapping[str, Any]
 _Test = Callable[[Variables], Mask]
 _LookUp = Callable[[Any], Mask]
+_Size = Callable[[Variables], float]
 
 # Stands for an error, and for a value that JSON cannot hold.
 _NO_VALUE = object()
@@ -25,6 +28,10 @@ _KINDS = {str: str, int: float, float: float, bool: bool, type(None): None}
 _SEARCHES = {"contains": Parts.within, "startsWith": Parts.starting, "endsWith": Parts.ending}
 # After 10,000 turns of its loops the runtime gives up, with an error that `&& false` does not hide.
 _SAFE_TURNS = 9_000
+# A pattern that is valid, and matches only a text that holds each run of the first group.
+_PLAIN_PATTERN = re.compile(
+    r"(?:\(\?i\))?\^?(?:\.\*|\\b)?([-\w :/#@.]{1,1000}?)(?:\.\*|\\b)?\$?", re.ASCII
+)
 
 
 class Index:
@@ -35,8 +42,11 @@ class Index:
         self._attempts = attempts
         self._of_attempt = frozenset(name for attempt in attempts for name in attempt)
         loops = condition.syntax.loops()
-        self._loops = [steps for steps in loops if steps]
-        self._always = self._where(map(self._loops_too_long, attempts))
+        ranges = [condition.part(each) for each in loops if each] if all(loops) else []
+        self._most_items = _SAFE_TURNS // max(len(loops), 1)
+        self._record_sizes = [_size(each) for each in ranges if self._reads_record(each)]
+        attempt_sizes = [_size(each) for each in ranges if not self._reads_record(each)]
+        self._always = self._where(self._is_too_long(attempt_sizes, each) for each in attempts)
         # A map with one key twice is such an error too.
         is_bounded = all(loops) and not condition.syntax.builds_a_map()
         knows_all = condition.used <= {variable, *self._of_attempt}
@@ -44,14 +54,12 @@ class Index:
 
     def candidates(self, record: object) -> Mask:
         variables = {self._variable: record}
-        if self._loops and self._loops_too_long(variables):
+        if self._record_sizes and self._is_too_long(self._record_sizes, variables):
             return ALL
         return self._test(variables) | self._always
 
-    def _loops_too_long(self, variables: Variables) -> bool:
-        ranges = (_reach(variables, steps) for steps in self._loops)
-        sizes = (len(each) for each in ranges if isinstance(each, list | dict))
-        return max(sizes, default=0) * len(self._loops) > _SAFE_TURNS
+    def _is_too_long(self, sizes: Iterable[_Size], variables: Variables) -> bool:
+        return any(size(variables) > self._most_items for size in sizes)
 
     def _reads_attempt(self, program: Program) -> bool:
         return bool(program.used & self._of_attempt)
@@ -118,6 +126,8 @@ class Index:
             look_up = _has_part(wanted, _SEARCHES[function], left.loose)
         elif function in _SEARCHES:
             look_up = _is_part(wanted, left.loose)
+        elif function == "matches" and record_is_left:
+            look_up = _may_match(wanted, left.loose)
         else:
             return _anything
         value = _evaluator(of_record)
@@ -141,6 +151,19 @@ def _evaluator(program: Program) -> Callable[[Variables], Any]:
             return _NO_VALUE
 
     return value
+
+
+def _size(items: Program) -> _Size:
+    """How many turns a loop over them may take."""
+    steps, value = items.syntax.steps(), _evaluator(items)
+
+    def size(variables: Variables) -> float:
+        found = _reach(variables, steps) if steps else value(variables)
+        if found is _NO_VALUE and not steps:
+            return math.inf  # It may be a list that JSON cannot hold.
+        return len(found) if isinstance(found, list | dict) else 0
+
+    return size
 
 
 def _reach(value: Any, steps: Sequence[str]) -> object:
@@ -201,6 +224,25 @@ def _has_part(
             return ALL
         mask = failing | search(as_written, text)
         return mask | search(as_folded, fold(text)) if as_folded else mask
+
+    return look_up
+
+
+def _may_match(patterns: Sequence[object], loose: bool) -> _LookUp:
+    as_written, as_folded = Parts(), Parts()
+    for place, pattern in enumerate(patterns):
+        if isinstance(pattern, str) and (plain := _PLAIN_PATTERN.fullmatch(pattern)):
+            as_written.add(max(plain[1].casefold().split("."), key=len), 1 << place)
+            if loose and (letters := pattern_letters(pattern)):
+                as_folded.add(letters, 1 << place)
+        else:
+            as_written.add("", 1 << place)  # Every text holds that.
+
+    def look_up(text: object) -> Mask:
+        if not isinstance(text, str):
+            return ALL
+        mask = as_written.within(text.casefold())
+        return mask | as_folded.within(fold(text)) if as_folded else mask
 
     return look_up
 

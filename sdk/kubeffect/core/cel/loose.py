@@ -46,9 +46,13 @@ def _search(method: Callable[[str, str], Any], text: str, part: str, *_offset: i
     return method(fold(text), fold(part)) if fold(part) else method(text, part)
 
 
+def pattern_letters(pattern: str) -> str:
+    return fold(_PATTERN_SYNTAX.sub("", pattern))
+
+
 def _matches(text: str, pattern: str) -> bool:
     """Asked beside the real one. It takes the pattern for plain text, as one made from a key is."""
-    if not (letters := fold(_PATTERN_SYNTAX.sub("", pattern))):
+    if not (letters := pattern_letters(pattern)):
         return False
     # So that `^INV-7$` does not find INV-70.
     is_word = ("$" in pattern or r"\b" in pattern) and ".*" not in pattern

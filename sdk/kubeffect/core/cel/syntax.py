@@ -131,10 +131,18 @@ class SyntaxTree:
         """`a`, `b` and `c`, if it is `a.b['c']` and no more."""
         return _steps(self._root)
 
-    def loops(self) -> list[list[str] | None]:
-        """The `steps` of what each loop runs over. None also for a loop that holds another."""
+    def takes_each_item_of(self, variable: str) -> bool:
+        """Whether it is that list, through any `filter` and `map` that see one item at a time."""
+        node = self._root
+        while node.comprehension_expr.accu_init.HasField("list_expr"):
+            node = node.comprehension_expr.iter_range
+        uses = sum(each.ident_expr.name == variable for each in self._nodes)
+        return bool(node.ident_expr.name == variable and uses == 1)
+
+    def loops(self) -> list["SyntaxTree | None"]:
+        """What each loop runs over. None for a loop that holds another."""
         return [
-            _steps(node.comprehension_expr.iter_range)
+            self._part(node.comprehension_expr.iter_range)
             if sum(map(_is_loop, _walk(node))) == 1
             else None
             for node in filter(_is_loop, self._nodes)
