@@ -7,7 +7,7 @@ import pytest
 
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect.core.verification.source_validation import source_errors
-from kubeffect_verifiers.file_source import observe_all
+from kubeffect_verifiers.file_source import observe_each
 from kubeffect_verifiers.number_formats import meanings
 from tests.verifiers.harness import BINDING, PRIVATE
 from tests.verifiers.kinds import file_spec
@@ -31,7 +31,7 @@ def ask(volume):
     def ask(content, ref="P1", amount=4200.75, **fields):
         (volume / "refunds").write_bytes(content.encode() if isinstance(content, str) else content)
         binding = BINDING.replace(arguments={"ref": ref, "amount": amount})
-        [answer] = observe_all(source(**fields), [binding])
+        [(_, answer)] = observe_each(source(**fields), [binding])
         assert PRIVATE not in answer.evidence
         return f"{answer.observed}: {answer.evidence}"
 
@@ -66,6 +66,7 @@ SHAPES = {
     "thousands": PLAIN.replace("4200.75", '"4,200.75"'),
     "decimal comma": PLAIN.replace(",", ";").replace("4200.75", "4.200,75").replace("7.50", "7,50"),
     "currency": PLAIN.replace("4200.75", "€ 4 200.75"),
+    "currency code": PLAIN.replace("4200.75", "CHF 4'200.75").replace("7.50", "7.50 EUR"),
     "exponents": PLAIN.replace("4200.75", "4.20075E+03").replace("7.50", "7.5e0"),
     "another row's unclear amount": PLAIN.replace("7.50", "7.500"),
 }
@@ -130,6 +131,12 @@ OTHERS = f"{HEADER}Ann,P0,7.50,\nAnn,P3,7.50,\n"
         (f"{OTHERS}Bob;P1;4200.75;\n", "line 4 ends before"),
         ("Ref,7,Amount,9,x\na,b,c,amount,ref\n1,1,1,4200.75,P1\n", "line 2 is a second header"),
         (f"{HEADER}Bob,,4200.75,\n,Total,1,\n", "ref is blank"),
+        ("amount,memo,ref,payee,\n4200.75,P1,Bob,\n7.50,P0,Ann,\n", "on line 2 resembles"),
+        ("amount,,ref,payee\n4200.75,P1,Bob,\n7.50,P0,Ann,\n", "on line 2 resembles"),
+        ("memo,ref,amount\nP1,4200.75,\n,P0,7.50,\n", "line 3 ends at column 4"),
+        ("ref,amount,payee4200.75,P1,Bob\n", "on line 1 resembles"),
+        ("memo,ref,fee,amount\nP1,3,4200.75,\n", "on line 2 resembles"),
+        ("ref,amount\nThe export failed,\n", "amount is blank in every row"),
     ],
 )
 def test_a_payout_that_may_be_lost_or_misread_is_never_absent(ask, content, why):
@@ -161,6 +168,16 @@ def test_a_row_that_is_taken_for_something_else_is_a_doubt_however_it_is_selecte
 ):
     assert ask(content, **fields).startswith("unknown")
     assert ask(f"Statement\n{HEADER}", **fields).startswith("absent")
+
+
+def test_a_day_with_only_credits_shows_that_there_was_no_debit(ask):
+    content = "ref,payee,amount,paid in\nP0,Ann,,7.50\nP3,Eve,,1.00\n"
+
+    assert ask(content).startswith("absent")
+
+
+def test_an_equal_number_in_the_next_column_of_an_aligned_table_is_no_doubt(ask):
+    assert ask("id,ref,amount,memo\n17,5,7.50,\n18,6,7.50,\n", ref="17").startswith("absent")
 
 
 def test_a_line_far_down_a_long_file_counts_as_much(ask):
@@ -238,6 +255,9 @@ def test_a_number_is_never_guessed(ask, fields, text, number_format):
     [
         ("4200.75", {"numberFormat": "1.234,56"}, "is not a number in the numberFormat 1.234,56"),
         ("42,00,75", {}, "is not a number"),
+        ("4200.75 DR", {}, "is not a number"),
+        ("-4200.75-", {}, "is not a number"),
+        ("INV-4200", {}, "is not a number"),
         (PRIVATE, {}, "is not a number"),
         ("-Infinity", {}, "is not a number"),
         ("4.2E+03", {"match": "int(record.amount) == 4200"}, "is not a number"),
@@ -270,7 +290,9 @@ def test_a_number_means_itself_in_its_format_and_never_only_another():
         style = chance.choice(["1,234.56", "1.234,56", "1 234,56", "1 234.56", "1'234.56"])
         digits = format(number, chance.choice([",f", "f"]))
         digits = digits.translate({ord(","): style[1], ord("."): style[5]})
-        form = chance.choice(["{}", "+{}", "${}", "{} €", "-{}", "{}-", "({})", "-£{}", "$-{}"])
+        positive = ["{}", "+{}", "{}+", "${}", "{} €", "{}\xa0EUR", "R$ {}"]
+        negative = ["-{}", "{}-", "({})", "-£{}", "$-{}", "$({})", "{}- €", "USD -{}"]
+        form = chance.choice(positive + negative)
         expected = f"{'-' if set(form) & set('-(') else ''}{number:f}"
 
         assert meanings(form.format(digits), style) == {expected}

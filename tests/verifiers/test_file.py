@@ -9,7 +9,7 @@ import pytest
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect.core.verification.judge import unwatched
 from kubeffect_verifiers.documents import MAX_BYTES
-from kubeffect_verifiers.file_source import observe_all
+from kubeffect_verifiers.file_source import observe_each
 from tests.verifiers.harness import BINDING, refund, run_here
 from tests.verifiers.kinds import file_spec
 
@@ -70,7 +70,7 @@ def test_a_file_that_is_not_whole_is_unknown(volume, form, content, why):
 def test_a_long_header_allows_fewer_rows_in_body(volume):
     (volume / "refunds").write_text(f"key,{'k' * 131_069}\n" + "a,\n" * 2_000)
 
-    assert "too many rows" in seen(file_spec(form="CSV", records="body.filter(r, true)"))
+    assert "too many rows" in seen(file_spec(form="CSV", records="body + []"))
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_file_is_not_held_in_memory(volume, form, header, line):
     [
         ("CSV", {}, 2**30 + 1, "larger than 1 GiB"),
         ("JSON", {}, MAX_BYTES + 1, "larger than 8 MiB"),
-        ("CSV", {"match": "size(body) == 1"}, MAX_BYTES + 1, "if no expression reads body"),
+        ("CSV", {"match": "size(body) == 1"}, MAX_BYTES + 1, "if no expression needs all of body"),
     ],
 )
 def test_a_file_past_its_limit_is_refused_unread(volume, form, fields, size, why):
@@ -114,6 +114,35 @@ def test_a_loop_over_too_many_records_says_so(volume):
     assert "records loops over" in seen(file_spec(form="JSON", records="body.filter(r, true)"))
 
 
+@pytest.mark.parametrize(
+    "records",
+    [
+        "body.filter(r, r.amount != '0')",
+        "body.filter(r, r.amount != '0').map(r, {'key': r.key, 'amount': r.amount})",
+    ],
+)
+def test_records_that_takes_each_row_alone_has_no_limit_on_rows(volume, records):
+    rows = "other,1\n" * 10_001
+    (volume / "refunds").write_text(f"key,amount\n{rows}a,5000\nb,0\nc,many\n")
+    spec = file_spec(form="CSV", records=records, pending=None, result=None)
+
+    assert observed(spec, "a", "b", "c", "d") == ["present", "unknown", "unknown", "absent"]
+
+
+@pytest.mark.parametrize("records", ["body.filter(r, size(body) == 300)", "[body[299]]"])
+def test_records_that_needs_the_other_rows_gets_them_all(volume, records):
+    rows = [*[refund(key="other")] * 299, refund()]
+    (volume / "refunds").write_text("\n".join(map(json.dumps, rows)))
+
+    assert seen(file_spec(records=records)).startswith("present")
+
+
+def test_a_key_is_noticed_in_a_row_that_records_left_out(volume):
+    (volume / "refunds").write_text(json.dumps(refund(key="é-1")))
+
+    assert observed(file_spec(records="body.filter(r, false)"), "é-1") == ["unknown"]
+
+
 def test_a_line_without_end_is_refused(volume):
     (volume / "refunds").write_text("key\n" + "," * (2**20 + 1))
 
@@ -123,7 +152,8 @@ def test_a_line_without_end_is_refused(volume):
 def observed(spec, *keys, watch=unwatched):
     source = VerifierSpec.model_validate(spec).file
     bindings = [BINDING.replace(idempotency_key=key, key=key.split("/")[0]) for key in keys]
-    return [answer.observed for answer in observe_all(source, bindings, watch)]
+    answers = dict(observe_each(source, bindings, watch))
+    return [answers[place].observed for place in range(len(keys))]
 
 
 @pytest.fixture

@@ -10,11 +10,13 @@ class Columns:
         programs = {name: expression(name, text) for name, text in expressions_of(source).items()}
         self._trees = trees = {name: program.syntax for name, program in programs.items()}
         select, match = trees.get("select"), trees["match"]
-        self.reads_body = source.records != "body" or any(
-            "body" in program.used for name, program in programs.items() if name != "records"
-        )
         self.differ_by_attempt = not programs["records"].used.isdisjoint(OF_ATTEMPT)
         """Whether each check has records of its own."""
+        self.needs_whole_body = (
+            self.differ_by_attempt
+            or not trees["records"].takes_each_item_of("body")
+            or any("body" in each.used for name, each in programs.items() if name != "records")
+        )
         self.selecting = select.members_named("record") if select else set()
         self.matching = match.members_named("record")
         beside_attempt = select and select.members_beside("record", OF_ATTEMPT)

@@ -1,6 +1,6 @@
 """From a file's bytes to the pages that the judge reads: a few rows at a time, or all at once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from kubeffect.api.observation import Binding
 from kubeffect.api.verifier import FileSource
-from kubeffect.core.cel.program import CelError
+from kubeffect.core.cel.program import CelError, Program
 from kubeffect.core.verification.expressions import expression
 from kubeffect.core.verification.judge import Page, ReadError, Row
 from kubeffect.text import (
@@ -36,7 +36,12 @@ _NO_CONTENT = f'{DELIMITERS} "\r\n\ufeff'
 
 def streamed(chunks: Iterable[bytes], source: FileSource, columns: Columns) -> Iterator[Page]:
     content, line_before = _Content(columns), ""
+    program = expression("records", source.records)
     for page, lines in _parts(chunks, source, columns):
+        if source.records != "body":
+            rows = list(page.records)
+            records = [each for row in rows for each in _evaluate(program, {"body": [row]}, [row])]
+            page = replace(page, records=records, body=rows)
         content.add(page.records)
         # A key may be broken over two lines.
         yield replace(page, text=line_before + "".join(lines))
@@ -45,7 +50,7 @@ def streamed(chunks: Iterable[bytes], source: FileSource, columns: Columns) -> I
 
 
 class WholeFile:
-    """For a JSON document, and for expressions that read `body`."""
+    """For a JSON document, and for expressions that need all of `body`."""
 
     def __init__(self, chunks: Iterable[bytes], source: FileSource, columns: Columns) -> None:
         self._columns = columns
@@ -59,9 +64,6 @@ class WholeFile:
             )
         else:
             self._page = _joined(_parts(chunks, source, columns))
-        rows = [row for row in self._page.records if isinstance(row, Row)]
-        self._faults = {name: why for row in rows[::-1] for name, why in row.faults.items()}
-        self._doubt = next((row.doubt for row in rows if row.doubt), None)
 
     def page(self, binding: Binding) -> Page:
         records, content = self._records_of(binding), _Content(self._columns)
@@ -73,18 +75,23 @@ class WholeFile:
         # CEL copies what it is given several times over, which a large file has no memory for.
         if isinstance(found := _member(body, self._records.syntax.steps()), list):
             return found
-        try:
-            records = self._records.items({**binding.variables(), "body": body})
-        except CelError as error:
-            faults = sorted(self._faults.values(), key=lambda why: ". Set " not in why)
-            raise ReadError(". Note that ".join([str(error), *faults[:1]])) from None
-        if not (self._faults or self._doubt):
-            return records
-        # Nothing says which row a record came from, so what is wrong with any may be with it.
-        return [
-            Row(each, 0, self._faults, self._doubt) if isinstance(each, dict) else each
-            for each in records
-        ]
+        return _evaluate(self._records, {**binding.variables(), "body": body}, self._page.records)
+
+
+def _evaluate(
+    program: Program, variables: Mapping[str, object], body: Sequence[JsonValue]
+) -> list[JsonValue]:
+    """Nothing says which row a record came from, so what is wrong with any may be with it."""
+    rows = [row for row in body if isinstance(row, Row)]
+    faults = {name: why for row in reversed(rows) for name, why in row.faults.items()}
+    doubt = next((row.doubt for row in rows if row.doubt), None)
+    try:
+        records = program.items(variables)
+    except CelError as error:
+        with_advice_first = sorted(faults.values(), key=lambda why: ". Set " not in why)
+        raise ReadError(". Note that ".join([str(error), *with_advice_first[:1]])) from None
+    line = rows[0].line if len(rows) == 1 else 0
+    return [Row(each, line, faults, doubt) if isinstance(each, dict) else each for each in records]
 
 
 def _member(body: JsonValue, steps: list[str] | None) -> JsonValue:
@@ -111,7 +118,7 @@ def _joined(parts: Iterable[tuple[Page, list[str]]]) -> Page:
             len(records) + len(rereadings) > MAX_HELD_ROWS
             or name_characters > MAX_HELD_NAME_CHARACTERS
         ):
-            raise ReadError("the file has too many rows for an expression that reads body")
+            raise ReadError("the file has too many rows for an expression that needs all of body")
     return Page(records, records, partial=doubt, text="".join(texts), rereadings=rereadings)
 
 

@@ -22,13 +22,6 @@ _CHUNK_BYTES = 64 << 10
 _CHANGED = "the file changed while it was read"
 
 
-def observe_all(
-    source: FileSource, bindings: Sequence[Binding], watch: Watch = unwatched
-) -> list[Observation]:
-    answers = dict(observe_each(source, bindings, watch))
-    return [answers[place] for place in range(len(bindings))]
-
-
 def observe_each(
     source: FileSource, bindings: Sequence[Binding], watch: Watch = unwatched
 ) -> Iterator[tuple[int, Observation]]:
@@ -69,7 +62,7 @@ def _observe_file(
 
 
 def _is_held(source: FileSource, columns: Columns) -> bool:
-    return source.format == "JSON" or columns.reads_body
+    return source.format == "JSON" or columns.needs_whole_body
 
 
 def _reader(
@@ -83,7 +76,7 @@ def _reader(
     if not _is_held(source, columns):
         limit = MAX_STREAMED_BYTES, f"{MAX_STREAMED_BYTES >> 30} GiB. Split it"
         return lambda _: streamed(_chunks(path, *limit), source, columns)
-    advice = "Only CSV and JSON Lines may be larger, if no expression reads body"
+    advice = "Only CSV and JSON Lines may be larger, if no expression needs all of body"
     file = WholeFile(_chunks(path, MAX_BYTES, f"{MAX_BYTES >> 20} MiB. {advice}"), source, columns)
     return lambda binding: [file.page(binding)]
 

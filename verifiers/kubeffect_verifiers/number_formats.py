@@ -5,12 +5,13 @@ import re
 from kubeffect.api.verifier import NumberFormat
 
 _LONGEST = 64
-_CURRENCY = r"\s?[$€£¥₹]?\s?"
-_MINUS = r"\-\u2212"
-# Accountants put a minus before the number or after it, or the number in brackets.
-_SIGNED = re.compile(
-    rf"(\()?([+{_MINUS}]?){_CURRENCY}([{_MINUS}]?)(.*[0-9]){_CURRENCY}([{_MINUS}]?)(?(1)\))"
+_AROUND_DIGITS = re.compile(r"([^0-9.,]*)(.*[0-9])(.*)")
+# Not any three letters: they may be part of a reference, or say that it is a debit.
+_CURRENCY = re.compile(
+    r"[€£¥₹]|(?:US|[ACR])?\$|AUD|BRL|CAD|CHF|CZK|DKK|EUR|GBP|HUF|INR|JPY|NOK|NZD|PLN|SEK|USD|ZAR"
 )
+# By what stands around the digits, which the 0 replaces.
+_SIGNS = {"0": "", "+0": "", "0+": "", "-0": "-", "0-": "-", "(0)": "-"}
 
 
 def _format(group: str, point: str, other_grouping: str = "") -> re.Pattern[str]:
@@ -32,14 +33,14 @@ def meanings(cell: str, number_format: NumberFormat | None) -> set[str]:
     """What it says in that format, or else in each. With two, nobody can tell which is meant."""
     if cell.isascii() and cell.isdigit():
         return {cell}
-    if len(cell) > _LONGEST or not (signed := _SIGNED.fullmatch(cell)):
+    if len(cell) > _LONGEST or not (parts := _AROUND_DIGITS.fullmatch(cell)):
         return set()
-    signs = "".join(signed.group(2, 3, 5)) + (signed[1] or "")
-    if len(signs) > 1:
+    before, digits, after = parts.groups()
+    marks = _CURRENCY.sub("", f"{before}0{after}", count=1).replace("\N{MINUS SIGN}", "-")
+    if (sign := _SIGNS.get("".join(marks.split()))) is None:
         return set()
     formats = [_FORMATS[number_format]] if number_format else _FORMATS.values()
-    numbers = {found.groups() for each in formats if (found := each.fullmatch(signed[4]))}
-    sign = "" if signs in ("", "+") else "-"
+    numbers = {found.groups() for each in formats if (found := each.fullmatch(digits))}
     return {
         sign + ("".join(filter(str.isdigit, whole)) or "0") + (f".{fraction}" if fraction else "")
         for whole, fraction in numbers

@@ -55,6 +55,7 @@ class Header:
         self.cells = cells
         self.width = max((n + 1 for n, cell in enumerate(cells) if cell), default=0)
         """Up to its last name."""
+        self.has_gaps = not all(cells[: self.width])
         self._source, self._columns = source, columns
         self._titles = set(map(_plain, cells)) - {""}
         self._wanted = set(map(plain_title, columns.named))

@@ -1,7 +1,9 @@
 """A CSV file's rows, one at a time, and the signs that they are not all of its rows.
 
-Much is tolerated in finding a row. Nothing is in calling one absent: each line must be a whole row,
-or be known to be something else, and where its columns may have slipped it is read that way too.
+Much is tolerated in finding a row. To call one absent, each line must be a whole row, or be known
+to be a title or a total, and all rows must be equally wide. A row is aligned if it has one cell for
+each of the header's, and text only under a name. Any other line is reread with its columns shifted,
+and a call that one of those readings would select is not absent.
 """
 
 import re
@@ -58,10 +60,11 @@ class Table:
 
         sample = list(islice(records, _SAMPLE))
         widths = Counter(len(each.cells) for each in sample if len(each.cells) >= header.width)
-        self._usual_width = next((w for w, count in widths.most_common(1) if count > 1), None)
+        self._usual_width, count = next(iter(widths.most_common(1)), (header.width, 0))
+        self._is_width_confirmed = count > 1
         self._records = chain(sample, records)
         self._last_cells: deque[str] = deque(maxlen=_SAMPLE)
-        self._is_in_footer = False
+        self._is_in_footer = self._fills_last_column = self._has_other_numbers = False
         # By column that should hold numbers, until one does: the first cell that held other text.
         self._without_numbers: dict[str, str | None] = dict.fromkeys(
             sorted(columns.numbers & set(header.used))
@@ -76,9 +79,12 @@ class Table:
     def _check_whole(self) -> None:
         header, has_rows = self._header, bool(self._last_cells)
         self._suspect(next(filter(None, self._without_numbers.values()), None))
-        if has_rows and set() < self._columns.numbers == set(self._without_numbers):
+        has_no_numbers = set() < self._columns.numbers == set(self._without_numbers)
+        if has_rows and has_no_numbers and not self._has_other_numbers:
             name = min(self._without_numbers)
             self._suspect(f"{name} is blank in every row, so the columns may have slipped")
+        if not has_rows:  # A lost line break may have joined the only one to the header.
+            self._reread(header.cells, header.line, range(1, len(header.cells)), None)
         if not has_rows and any(meanings(cell, None) for cell in header.cells):
             self._suspect(f"the header on line {header.line} has a number, so it may hold a row")
         if not (self._columns.named or has_rows):
@@ -183,31 +189,44 @@ class Table:
         return row
 
     def _check_width(self, row: Row, cells: list[str]) -> None:
-        """A delimiter in a cell without quotes pushes the others on, into the blank ones."""
-        header, usual = self._header, self._usual_width
-        if len(cells) == header.width and usual in (None, len(cells)):
-            return
+        header = self._header
         why = f"line {row.line} ends at column {len(cells)}, so its columns may have slipped"
-        if usual and len(cells) != usual:
+        if len(cells) != self._usual_width:
             self._suspect(why)
             row.doubt = why
-        elif len(cells) > len(header.cells) or any(cells[header.width :]):
-            slips = range(1, len(cells) - header.width + 1)
-            self._reread(cells, row.line, slips, why)
-            if not usual and any(cells[min(self._matching, default=0) + 1 :]):
+            return
+        # A delimiter in a cell without quotes pushes the others on, into the blank ones.
+        if len(cells) > len(header.cells) or any(cells[header.width :]):
+            self._reread(cells, row.line, range(1, len(cells) - header.width + 1), why)
+            is_followed = any(cells[min(self._matching, default=0) + 1 :])
+            if is_followed and not self._is_width_confirmed:
                 row.doubt = why
+        # A column that only the header has pulls them back, and leaves the last blank in every row.
+        self._fills_last_column |= bool(cells[header.width - 1])
+        if not self._fills_last_column and (len(cells) != len(header.cells) or header.has_gaps):
+            blanks = header.width - 1 - _last_text(cells)
+            self._reread(cells, row.line, range(-blanks, 0), why)
 
     def _check_numbers(self, row: Row, cells: list[str]) -> None:
         """Other text in a column of numbers has slipped there, or the line is a notice."""
         for name in self._columns.numbers if row.faults or self._without_numbers else ():
-            if (place := self._header.used.get(name)) is None or not cells[place]:
+            if (place := self._header.used.get(name)) is None:
                 continue
-            if name not in row.faults or meanings(cells[place], None):
+            if not cells[place]:
+                if name in self._without_numbers and self._has_number_beside(cells, place):
+                    self._has_other_numbers = self._can_reread
+                    self._reread(cells, row.line, [-1, 1], None)
+            elif name not in row.faults or meanings(cells[place], None):
                 self._without_numbers.pop(name, None)
-                continue
-            if name in self._without_numbers:
-                self._without_numbers[name] = self._without_numbers[name] or row.faults[name]
-            self._reread(cells, row.line, [-1, 1], None)
+            else:
+                if name in self._without_numbers:
+                    self._without_numbers[name] = self._without_numbers[name] or row.faults[name]
+                self._reread(cells, row.line, [-1, 1], None)
+
+    def _has_number_beside(self, cells: list[str], place: int) -> bool:
+        """As a credit has, where debits and credits have a column each."""
+        beside = {place - 1, place + 1}.difference(self._selecting)
+        return any(meanings(cells[n], None) for n in beside if 0 <= n < self._header.width)
 
     def _check_end(self, row: Row, cells: list[str], text: str) -> None:
         """With no line break after it, the file's last cell may be the start of one."""
@@ -218,7 +237,7 @@ class Table:
         shape, others = _shape(cells[-1]), set(map(_shape, self._last_cells))
         looks_cut = shape not in others and any(other.startswith(shape) for other in others)
         if looks_cut or last in self._selecting:
-            self._suspect(why)
+            self._suspect(f"{why}. If the file is whole, end it with one")
         if last in self._matching:
             row.doubt = why
 
@@ -227,7 +246,7 @@ class Table:
         if not self._can_reread:
             self._suspect(why)
             return
-        last_text = max((n for n, cell in enumerate(cells) if cell), default=-1)
+        last_text = _last_text(cells)
         possible = list(takewhile(lambda slip: self._selecting[0] + slip <= last_text, slips))
         if len(possible) > _MOST_SLIPS:
             self._suspect(why)
@@ -258,6 +277,10 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 def _cells(cells: list[str]) -> list[str]:
     return list(map(str.strip, cells))
+
+
+def _last_text(cells: list[str]) -> int:
+    return max((n for n, cell in enumerate(cells) if cell), default=-1)
 
 
 def _is_ended(record: CsvRecord) -> bool:
