@@ -1,8 +1,12 @@
 """`onDoubt: Silent`: the key stays blocked, nobody is called, and the work goes on."""
 
+from datetime import timedelta
+
 import pytest
+from freezegun import freeze_time
 
 import kubeffect
+from kubeffect.testing import WorkerKilled
 from tests.finishing.shop import Shop, decline
 from tests.support.waiting import eventually
 
@@ -105,3 +109,18 @@ def test_it_calls_nobody_and_pause_after_counts_it_until_a_person_has_looked(sit
 def test_no_other_value_is_taken(memory_shop):
     with pytest.raises(ValueError, match="onDoubt"):
         memory_shop.ledger.policy(onDoubt="Retry")
+
+
+@pytest.mark.parametrize("pushed", [False, True])
+def test_the_test_ledger_makes_a_killed_workers_doubt_ready_as_time_passes(memory_shop, pushed):
+    shop = memory_shop
+    shop.action = "mail"
+    shop.ledger.kill_worker(shop.key)
+    with pytest.raises(WorkerKilled):
+        shop.call(after=lambda: pushed and shop.push("present"))
+    assert shop.ready is None
+    if pushed:
+        shop.ledger.advance(3600)
+        assert shop.state == ("COMMITTED", None)
+    with freeze_time(timedelta(hours=1)):
+        assert shop.ready.state == ("COMMITTED" if pushed else "AMBIGUOUS")

@@ -96,6 +96,11 @@ class MemoryLedger(Ledger):
     def advance(self, duration: float | timedelta) -> None:
         """Move this ledger's clock forward, by seconds or a timedelta."""
         self._store.clock_ahead += timedelta(seconds=seconds(duration))
+        self._operator.note_lapses()
+
+    def ready(self, action: str | None = None) -> list[EffectRecord]:
+        self._operator.note_lapses()  # Time may have passed without `advance`.
+        return super().ready(action)
 
     def seed(self, action: str, key: str, *, result: object = NO_RESULT) -> EffectRecord:
         """Record work that was done before, as `kubeffect seed` does with one row."""

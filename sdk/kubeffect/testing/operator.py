@@ -3,11 +3,11 @@
 from datetime import datetime
 
 from kubeffect.api.base import Json
-from kubeffect.api.effect import Effect
+from kubeffect.api.effect import Effect, State
 from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
-from kubeffect.core.effects import kept, resolutions
+from kubeffect.core.effects import kept, leases, resolutions
 from kubeffect.core.policy.evaluation import Denial, governing
 from kubeffect.core.verification import evidence
 from kubeffect.core.verification.completeness import NO_COMPLETE, lacks_complete
@@ -44,6 +44,11 @@ class StandInOperator:
             f"Apply its verifier, or name {BUILT_IN!r} in verification.verifier."
         )
         raise refused(effect, "NoVerifier", message)
+
+    def note_lapses(self) -> None:
+        """No write tells of a lapse, and the memory ledger has no timer."""
+        for effect in list(self._store.effects(EffectQuery(None, states=[State.EXECUTING]))):
+            update(self._store, effect, leases.note_lapse)
 
     def _on_change(self, change: Change) -> None:
         if change.effect is not None:
