@@ -1,7 +1,5 @@
 """Ready work for a program that takes it up: a list, a watch, and receipts to acknowledge."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -34,10 +32,7 @@ class Receipt(NamedTuple):
 
     @classmethod
     def of(cls, effect: Effect) -> Self:
-        answer = ready.latest(effect)
-        said = answer and (answer.attempt_id, answer.at.timestamp(), answer.approvals_digest)
-        text = json.dumps([effect.metadata.uid, said])
-        return cls(*address(effect), hashlib.sha256(text.encode()).hexdigest()[:16])
+        return cls(*address(effect), ready.digest(effect))
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
@@ -69,10 +64,7 @@ def redeem(ledger: LedgerContext, receipt: Receipt) -> bool:
     """Acknowledges it. `False` if the Effect has gone, or has become ready again since."""
 
     def decide(effect: Effect | None, _: datetime) -> Effect | None:
-        answer = ready.latest(effect) if effect and Receipt.of(effect) == receipt else None
-        if effect is None or answer is None or answer.acknowledged:
-            return None
-        return effect.with_status(ready=answer.replace(acknowledged=True))
+        return effect and ready.acknowledge(receipt.digest, effect)
 
     place = receipt.namespace, receipt.name
     stored = change(ledger.store, Effect, *place, decide, ledger.deadline())
