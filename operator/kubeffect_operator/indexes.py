@@ -33,10 +33,10 @@ _REQUESTS = f"status.state={State.PENDING_APPROVAL}"
 _listing = threading.Lock()
 
 
-def cached(effects: Collection, keep: Callable[[Json], T]) -> tuple[list[T], str]:
+def cached(effects: Collection, keep: Callable[[Json], T], since: str = "0") -> tuple[list[T], str]:
     """One at a time. Such a list comes whole, and sets the operator's peak memory."""
     with _listing:
-        return effects.cached(keep)
+        return effects.cached(keep, since)
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,12 +39,12 @@ _PODS = ("", "v1", "pods")
 _UNSETTLED = ",".join(f"status.state!={state}" for state in SETTLED)
 # A page of others' pods sets the operator's peak memory, and nothing limits how large those are.
 _FEW_AT_A_TIME = {"limit": "100"}
-_M_ARENA_MAX = -8  # From glibc's malloc.h.
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # From glibc's malloc.h.
 
 
 def run(settings: Settings) -> None:
     """Until SIGTERM or SIGINT."""
-    _share_one_heap()
+    _keep_the_heap_small()
     client = Client(settings.target)
     listed, settings = settings.namespaces, preflight.check(client, settings)
     manager, timeout = Manager(KubernetesStore(client), settings), settings.watch_timeout
@@ -95,15 +95,17 @@ def run(settings: Settings) -> None:
     )
 
 
-def _share_one_heap() -> None:
+def _keep_the_heap_small() -> None:
     """Otherwise glibc keeps, for each thread apart, the memory of the largest reply it has read."""
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_ARENA_MAX, 1)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)  # A larger block goes back as it is freed.
 
 
-def _relist(effects: Collection, on_event: Handler) -> str:
+def _relist(effects: Collection, on_event: Handler, since: str) -> None:
     """From the API server's cache: otherwise it reads every stored Effect to find a few."""
-    return indexes.cached(effects, partial(on_event, "ADDED"))[1]
+    indexes.cached(effects, partial(on_event, "ADDED"), since)
 
 
 def _registry(

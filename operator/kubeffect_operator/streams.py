@@ -1,7 +1,6 @@
 """kopf's watches, seen from its HTTP session: kopf itself tells nobody how they fare."""
 
 import asyncio
-import json
 from collections.abc import Callable
 
 import aiohttp
@@ -10,16 +9,19 @@ from kubeffect.store.errors import StoreError
 from kubeffect.store.kubernetes.watch import Liveness
 from kubeffect_operator.telemetry.health import Probe
 
+Relist = Callable[[str], object]
+
 _POLL_SECONDS = 0.5
+_NO_OBJECT = "metadata.name=-"  # No name starts with a hyphen.
 
 
 class Stream:
-    """`relist` replaces kopf's list, and returns the version to go on from.
+    """`relist` takes the place of kopf's list. It is given the oldest version that it may show.
 
     kopf holds a whole list parsed, with a task for each object: 10,000 doubts would take 200 MB.
     """
 
-    def __init__(self, path: str, timeout: float, relist: Callable[[], str] | None = None) -> None:
+    def __init__(self, path: str, timeout: float, relist: Relist | None = None) -> None:
         self.path, self.relist = path, relist
         self._liveness = Liveness(timeout)
         self._has_listed = False
@@ -46,9 +48,9 @@ def observer(streams: list[Stream]) -> aiohttp.ClientMiddlewareType:
         stream = next((s for s in streams if request.url.path.endswith(s.path)), None)
         is_watch = "watch" in request.url.query
         if stream and not is_watch:
+            request.url = request.url.update_query(resourceVersion="0")  # From the cache.
             if stream.relist:
                 return await _as_empty_list(request, send, stream.relist)
-            request.url = request.url.update_query(resourceVersion="0")  # From the cache.
         response = await send(request)
         if stream and is_watch and response.status == 200:
             stream.follow(response.content)
@@ -58,16 +60,15 @@ def observer(streams: list[Stream]) -> aiohttp.ClientMiddlewareType:
 
 
 async def _as_empty_list(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType, relist: Callable[[], str]
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType, relist: Relist
 ) -> aiohttp.ClientResponse:
-    try:
-        version = await asyncio.to_thread(relist)
-    except StoreError as error:
-        raise aiohttp.ClientConnectionError(str(error)) from None  # kopf tries again after this.
-    # aiohttp makes a response only for a request that was sent, so send a cheap one.
-    request.url = request.url.with_query(limit=1)
+    """kopf watches from this list's version. Ours is no older, so nothing falls in between."""
+    request.url = request.url.update_query(fieldSelector=_NO_OBJECT)
     response = await send(request)
     if response.status == 200:
-        await response.read()
-        response._body = json.dumps({"metadata": {"resourceVersion": version}}).encode()
+        version = (await response.json())["metadata"]["resourceVersion"]
+        try:
+            await asyncio.to_thread(relist, version)
+        except StoreError as error:
+            raise aiohttp.ClientConnectionError(str(error)) from None  # kopf then tries again.
     return response

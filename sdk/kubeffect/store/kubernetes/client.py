@@ -160,7 +160,7 @@ def _url(path: str, query: Query | None) -> str:
     return f"{path}?{urlencode(query)}" if query else path
 
 
-def _parse(reply: bytes, object_hook: Callable[[Json], object] | None = None) -> Json:
+def _parse(reply: bytes | str, object_hook: Callable[[Json], object] | None = None) -> Json:
     try:
         parsed: Any = json.loads(reply, object_hook=object_hook)
     except (ValueError, RecursionError):
@@ -170,7 +170,7 @@ def _parse(reply: bytes, object_hook: Callable[[Json], object] | None = None) ->
     return parsed
 
 
-def parse_object(reply: bytes, object_hook: Callable[[Json], object] | None = None) -> Json:
+def parse_object(reply: bytes | str, object_hook: Callable[[Json], object] | None = None) -> Json:
     """A gateway in front of the API server may answer with JSON of its own."""
     if "apiVersion" not in (parsed := _parse(reply, object_hook)):
         raise Unavailable(_FOREIGN)

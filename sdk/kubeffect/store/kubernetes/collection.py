@@ -47,9 +47,10 @@ class Collection:
         page = self._client.request("GET", self.path, query=query, timeout=6 * TIMEOUT)
         return page["items"] or [], page["metadata"].get("continue", "")
 
-    def cached(self, keep: Callable[[Json], T]) -> tuple[list[T], str]:
+    def cached(self, keep: Callable[[Json], T], since: str) -> tuple[list[T], str]:
         """From the API server's cache, which finds a few among many quickly. With its version.
 
+        That is no older than `since`, for which "0" takes any.
         The cache does not page, so each object is cut down by `keep` as soon as it is parsed.
         """
 
@@ -57,9 +58,11 @@ class Collection:
             meta = found.get("metadata") if found.get("kind") == self._kind else None
             return keep(found) if isinstance(meta, dict) and "uid" in meta else found
 
-        query = {**self._selector, "resourceVersion": "0"}
+        query = {**self._selector, "resourceVersion": since}
         reply = self._client.send("GET", self.path, query=query, timeout=6 * TIMEOUT)
-        page = parse_object(reply, cut_down)
+        text = reply.decode(errors="replace")
+        del reply  # Or it would be held twice for as long as it is parsed.
+        page = parse_object(text, cut_down)
         return page["items"] or [], page["metadata"]["resourceVersion"]
 
     def patch_status(self, meta: Metadata, status: Readiness) -> bool:

@@ -65,7 +65,9 @@ class ApiTransport:
             response = self._open(self._pool, method, path, timeout, body, content_type)
             try:
                 # In pieces, or memory would be set aside for any length that the reply states.
-                return response, b"".join(iter(partial(response.read, _CHUNK_BYTES), b""))
+                reply = io.BytesIO()  # A join would hold it twice.
+                reply.writelines(iter(partial(response.read, _CHUNK_BYTES), b""))
+                return response, reply.getvalue()
             finally:
                 response.close()
                 response.__class__ = _ClosedResponse
