@@ -41,6 +41,7 @@ OPEN_SELECTOR = f"{SELECTOR},{_OPEN_LABEL}"
 # The operator ends a check first, while its pod can still say what held it up.
 _BACKSTOP_SECONDS = 30
 _KEPT_SECONDS = 600
+_STOP = {"activeDeadlineSeconds": 1}
 # An object's annotations may take 256 KiB. The rest is for what is added to a Job or a pod.
 _ANNOTATION_BYTES = 200 * 1024
 
@@ -129,6 +130,11 @@ def is_open(job: Json) -> bool:
     return _OPEN_LABEL in job["metadata"].get("labels", {})
 
 
+def is_suspended(job: Json) -> bool:
+    """As by a queue such as Kueue. No deadline ends such a Job."""
+    return bool(job["spec"].get("suspend"))
+
+
 def get(client: Client, namespace: str, name: str) -> Json | None:
     with ignoring(404):
         return client.request("GET", path_of(ROOT, namespace, "jobs", name))
@@ -156,17 +162,19 @@ def retire(client: Client, job: Json, now: datetime) -> bool:
         pods = pods_of(client, job)
     if _may_be_running(job, pods, now):
         if job["spec"].get("activeDeadlineSeconds") != 1:
-            _patch(client, job, {"spec": {"activeDeadlineSeconds": 1}})
+            _patch(client, job, {"spec": _STOP})
         return False
     # It stays a while, for its logs, unless its pod shows what the policy does not want kept.
     is_leaking = any(map(shows_unwanted_result, pods))
     spec = {"ttlSecondsAfterFinished": 0 if is_leaking else _KEPT_SECONDS}
+    if is_suspended(job):
+        spec |= _STOP  # In case it is ever resumed.
     _patch(client, job, {"metadata": {"labels": {_OPEN_LABEL: None}}, "spec": spec})
     return True
 
 
 def _may_be_running(job: Json, pods: list[Json], now: datetime) -> bool:
-    if condition(job, "Complete", "Failed"):
+    if condition(job, "Complete", "Failed") or is_suspended(job):
         return False
     if stopping := condition(job, "FailureTarget"):
         # A pod on a lost node never stops, and must not hold its place for ever.

@@ -106,6 +106,8 @@ def _hold_up(pod: Json) -> str:
 
 
 def _why_no_pod(client: Client, job: Json) -> str:
+    if batch.is_suspended(job):
+        return "its Job is suspended. Have the queue that holds it admit verifier Jobs."
     # A quota or an admission rule that refuses the pod shows nowhere else.
     meta = job["metadata"]
     selector = {"fieldSelector": f"involvedObject.uid={meta['uid']},reason=FailedCreate"}
