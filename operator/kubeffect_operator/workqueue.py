@@ -27,6 +27,7 @@ THREADS = {
     "dispatch": 1,
     "job": 4,
     "verifier": 1,
+    "event": 2,
     "settled scan": 2,
     "run": 2,
     "step": 1,

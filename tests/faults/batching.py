@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
+from unittest.mock import patch
 
 from kubeffect.api.effect import Effect, Resolution
 from kubeffect.api.observation import Observation
@@ -50,6 +51,7 @@ class BatchingWorld(Simulation):
         self._trouble = self.random.choice((0.2, 0.6))
         self._attempt_ids = {}
         self._counted = set()
+        self._concluded = {}
         self._failed_alone = set()
         self.records["provider"] = VERIFIER
         for key in _KEYS:
@@ -59,6 +61,10 @@ class BatchingWorld(Simulation):
         self.rests = dict.fromkeys((self.deleter, self.person), timedelta(seconds=200))
 
     def run(self):
+        with patch.object(members, "CROWD", self.random.choice((2, members.CROWD))):
+            self._run_until_calm()
+
+    def _run_until_calm(self):
         super().run()
         self._loss = self._trouble = 0
         for _ in range(_CALM_ROUNDS):
@@ -201,7 +207,7 @@ class BatchingWorld(Simulation):
         if job is None:
             return
         for member in listed if job.is_open else ():
-            if members.join(self.records[member.name], member):
+            if not members.is_implied(member) and members.join(self.records[member.name], member):
                 yield from self.change("operator", member.name, partial(_joined, member))
         if not job.runs:
             return
@@ -211,16 +217,22 @@ class BatchingWorld(Simulation):
             yield from self.change("operator", "provider", partial(_after_end, name, outcome))
         self.reached["a cut left some answers"] += outcome.was_cut and bool(outcome.answers)
         for place, member in enumerate(listed):
-            yield from self._conclude(member.name, member.check, place, outcome)
-        job.is_open &= any(self.records[each.name].status.check == each.check for each in listed)
+            yield from self._conclude(member.name, member.check, place, outcome, member)
+        job.is_open &= any(self._check_of(each.name, each) == each.check for each in listed)
 
-    def _conclude(self, key, check, place, outcome):
+    def _check_of(self, key, member):
+        return members.with_implied_check(self.records[key], member).status.check
+
+    def _conclude(self, key, check, place, outcome, member=None):
         def conclude(effect, now):
-            return outcomes.conclude(
-                effect, check, place, outcome, PLAN, "operator", now, store_result=True
+            joined = members.with_implied_check(effect, member)
+            wanted = outcomes.conclude(
+                joined, check, place, outcome, PLAN, "operator", now, store_result=True
             )
+            self._concluded[id(wanted)] = check
+            return wanted
 
-        if self.records[key].status.check == check:
+        if self._check_of(key, member) == check:
             yield from self.change("operator", key, conclude)
 
     def observe(self, role, before, after):
@@ -242,7 +254,8 @@ class BatchingWorld(Simulation):
             self.reached[f"{new.state} by {new.history[-1].source}"] += 1
 
     def _hold_at_a_verdict(self, before, after):
-        key, check, new = after.spec.key, before.status.check, after.status
+        key, check, new = after.spec.key, self._concluded[id(after)], after.status
+        self.reached["an implied check was answered"] += before.status.check is None
         require((key, check.started_at) not in self._counted, "an answer counts once")
         self._counted.add((key, check.started_at))
         self.reached["a verdict met a later attempt"] += check.attempt != after.spec.attempt.number

@@ -170,6 +170,7 @@ def test_checks_that_share_jobs_each_get_their_own_verdict():
         *("Job started twice", "a cut left some answers", "two operators made one Job"),
         *("a check killed a shared Job", "the check that kills ended alone", "a check ran again"),
         *("answered in a shared Job", "a verdict met a later attempt"),
+        "an implied check was answered",
         *("COMMITTED by Verifier", "FAILED by Verifier"),
     }
     assert wanted - search(BatchingWorld) == set()

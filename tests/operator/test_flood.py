@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 
 CAP = 2
 # For each doubt, with the operator's start.
-MAX_WRITES, MAX_READS = 7.5, 15
+MAX_WRITES, MAX_READS = 6.5, 12
 THOUSAND = pytest.param(1000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])
 
 

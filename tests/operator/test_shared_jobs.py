@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from kubeffect.core.batches.members import CROWD
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.verification.verdicts import unpack
 from kubeffect.store.kubernetes.client import MERGE_PATCH
@@ -89,6 +90,92 @@ def test_neither_a_deleted_effect_nor_a_deleted_job_loses_the_checks_of_others(
     del requests[deleted]
     assert verdicts(served, requests) == ["Present"] * 2
     assert [shop.said(key, "Verifier") for key in kept] == [["Present"]] * 2
+
+
+def crowd(shop, **options):
+    """Doubts whose scheduled checks are in one Job, and wait for the provider's answers."""
+    space, keys = shop.space, [shop.doubt() for _ in range(CROWD)]
+    shop.policy(verification={"verifier": shop.name, **SOON})
+    wait = {"status": {"jobs": {"notBefore": "2999-01-01T00:00:00Z"}}}
+    path = space.path("effectverifiers", shop.name) + "/status"
+    space.admin.request("PATCH", path, wait, content_type=MERGE_PATCH)
+    operator = space.start_operator(**options)
+    for key in keys:
+        shop.event(key, "OutcomeUnknown")
+    shop.provider.answers_reads.clear()
+    go = {"status": {"jobs": {"notBefore": None, "count": 1}}}
+    space.admin.request("PATCH", path, go, content_type=MERGE_PATCH)
+    eventually(lambda: shop.provider.reads)
+    (job,) = space.jobs()
+    assert len(effects_in(job)) == CROWD
+    return keys, operator
+
+
+def test_a_check_in_a_crowd_costs_one_write_and_still_meets_a_later_attempt(
+    unserved_shop, space, provider, proxy
+):
+    shop = unserved_shop
+    (overtaken, asked, *keys), _ = crowd(shop, via=proxy)
+    space.resolve(overtaken, "FAILED")
+    shop.call(overtaken)
+    request, earlier = space.ask(asked), len(proxy.requests)
+    del provider.writes[-1]  # As a provider that has yet to show it.
+    provider.answers_reads.set()
+
+    for key in keys:
+        shop.event(key, "Settled")
+        name = effect_name(key)
+        assert [r.method for r in proxy.requests[earlier:] if r.path.endswith(name)] == ["PUT"]
+        assert (len(shop.reads(key)), space.status(key)["checks"]) == (1, 1)
+    eventually(lambda: shop.state(overtaken)[1] == "Conflict")
+    assert space.answer(asked, request)["verdict"] == "confirmed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_crowd_outlives_its_operator_and_its_job(unserved_shop, space, provider, is_deleted):
+    shop = unserved_shop
+    keys, first = crowd(shop)
+    first.kill()
+    for _ in range(2):
+        space.start_operator()
+    if is_deleted:
+        space.kubectl("delete", "job", space.jobs()[0]["metadata"]["name"])
+    provider.answers_reads.set()
+
+    for key in keys:
+        shop.event(key, "Settled")
+    eventually(lambda: all(map(shop.is_retired, keys)))
+    assert [space.status(key)["checks"] for key in keys] == [1] * CROWD
+    assert is_deleted or len(provider.reads) == CROWD
+
+
+@pytest.mark.slow
+def test_a_verifier_whose_status_was_lost_counts_on_from_its_jobs(shop, served):
+    first, second = shop.doubt(), shop.doubt()
+    assert served.reconcile(first)["verdict"] == "confirmed"
+    path = served.path("effectverifiers", shop.name) + "/status"
+    served.admin.request("PATCH", path, {"status": {"jobs": None}}, content_type=MERGE_PATCH)
+    shop.assert_verified_once(second, served.ask(second))
+
+
+def test_a_job_that_a_queue_keeps_suspended_gives_up_its_place(served):
+    container = {"name": "verifier", "image": "x"}
+    job = {
+        "metadata": {
+            "name": f"verify-{secrets.token_hex(4)}-1",
+            "labels": {"app.kubernetes.io/name": "kubeffect-verifier", OPEN: "true"},
+            "annotations": {"kubeffect.io/effect": ""},
+        },
+        "spec": {
+            "suspend": True,
+            "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
+        },
+    }
+    served.admin.request("POST", served.path("jobs", root="/apis/batch/v1"), job)
+    path = served.path("jobs", job["metadata"]["name"], root="/apis/batch/v1")
+    eventually(lambda: OPEN not in served.admin.request("GET", path)["metadata"]["labels"])
+    assert served.admin.request("GET", path)["spec"]["activeDeadlineSeconds"] == 1
 
 
 def test_a_refused_job_holds_up_only_its_verifier_and_shows_there_until_mended(

@@ -4,8 +4,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import NamedTuple
 
-from kubeffect.api.base import Resource
+from kubeffect.api.base import Metadata, Resource
 from kubeffect.api.effect import Answer, Attention, Effect, Entry, Source, State, Verdict
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import (
@@ -28,6 +29,15 @@ _COMPONENT = "kubeffect-operator"
 _NEWS_FOR = timedelta(minutes=30)
 _REMEMBERED = 20_000
 _OF_A_DOUBT = (Attention.OUTCOME_UNKNOWN, LEASE_EXPIRED, SCHEDULE_ENDED)
+
+
+class QueuedEvent(NamedTuple):
+    """With all that is needed of its Effect, which is then not read again."""
+
+    namespace: str
+    name: str
+    uid: str | None
+    event: Event
 
 
 def _events(effect: Effect) -> Iterator[Event]:
@@ -99,26 +109,35 @@ class EventRecorder:
         self._emitted: OrderedDict[str, None] = OrderedDict()
 
     def due(self, effect: Effect) -> list[Event]:
-        now = self._store.now()
         unwanted = _OF_A_DOUBT if effect.spec.attempt.silent else ()
         wanted = (event for event in _events(effect) if event.reason not in unwanted)
-        recent = (event for event in wanted if now - event.at < _NEWS_FOR)
-        return [e for e in recent if events.name_of(effect.metadata, e) not in self._emitted]
+        return [event for event in wanted if self._is_news(effect.metadata, event)]
 
     def record(self, effect: Effect) -> None:
         """Emits each Event that is due. Raises if one of them does not exist afterwards."""
-        failure = None
-        for event in self.due(effect):
-            if error := self.emit(effect, event):
-                failure = error
-                continue
-            with self._lock:
-                self._emitted[events.name_of(effect.metadata, event)] = None
-                if len(self._emitted) > _REMEMBERED:
-                    self._emitted.popitem(last=False)
-        if failure:
-            raise failure
+        errors = [self._send(effect.metadata, event) for event in self.due(effect)]
+        if error := next(filter(None, errors), None):
+            raise error
+
+    def record_queued(self, queued: QueuedEvent) -> None:
+        effect = Metadata(namespace=queued.namespace, name=queued.name, uid=queued.uid)
+        error = self._send(effect, queued.event) if self._is_news(effect, queued.event) else None
+        if error and not error.lacks_namespace:
+            raise error
 
     def emit(self, subject: Resource, event: Event) -> StoreError | None:
         """Once. Returns why the Event does not exist, if it does not."""
         return events.send(self._store.client, subject.metadata, event, _COMPONENT, subject.kind)
+
+    def _is_news(self, effect: Metadata, event: Event) -> bool:
+        is_recent = self._store.now() - event.at < _NEWS_FOR
+        return is_recent and events.name_of(effect, event) not in self._emitted
+
+    def _send(self, effect: Metadata, event: Event) -> StoreError | None:
+        if error := events.send(self._store.client, effect, event, _COMPONENT):
+            return error
+        with self._lock:
+            self._emitted[events.name_of(effect, event)] = None
+            if len(self._emitted) > _REMEMBERED:
+                self._emitted.popitem(last=False)
+        return None

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import filterfalse
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Check, Effect
@@ -40,10 +41,16 @@ _MAX_REMEMBERED_BYTES = 4096
 class _Followed:
     followers: set[Follower] = field(default_factory=set)
     """The checks that may still wait for this Job."""
+    listed: dict[str, Member] = field(default_factory=dict)
+    """By their Effects' names. They outlast a Job that is deleted."""
     joined: str | None = None
     """The Job's uid, once each of its Effects has been told."""
     known: dict[str, str] = field(default_factory=dict)
     """Its Effects as last seen, which spares a read before a write. JSON takes the least memory."""
+
+    def add(self, listed: list[Member]) -> None:
+        self.followers.update(map(_follower, listed))
+        self.listed.update((member.name, member) for member in listed)
 
     def remember(self, effect: Effect) -> None:
         if len(text := effect.model_dump_json(exclude_none=True)) <= _MAX_REMEMBERED_BYTES:
@@ -76,15 +83,31 @@ class Collector:
             self._jobs.hurry(job)
 
     def follow(self, effect: Key, check: Check) -> None:
-        key = (effect[0], check.job)
-        if self._add(key, {(effect[1], check.started_at)}):
-            self.look_at(key)
+        key, follower = (effect[0], check.job), (effect[1], check.started_at)
+        with self._lock:
+            followers = self._followed.setdefault(key, _Followed()).followers
+            if follower not in followers:
+                followers.add(follower)
+                self.look_at(key)
+
+    def is_checking(self, effect: Effect) -> bool:
+        """Whether it has a check in a Job, if only an implied one. Its end brings another pass."""
+        with self._lock:
+            listed = [
+                member
+                for followed in self._followed.values()
+                if (member := followed.listed.get(effect.metadata.name))
+                and _follower(member) in followed.followers
+            ]
+        versions = (effect, *(members.with_implied_check(effect, member) for member in listed))
+        return any(map(members.running_check, versions))
 
     def follow_job(self, job: Json, effects: Iterable[Effect]) -> None:
         """Its checks have left the queue, so they must be woken even if it is deleted at once."""
+        listed = batch.members_of(job)
         with self._lock:
             followed = self._followed.setdefault(key_of(job), _Followed())
-            followed.followers.update(map(_follower, batch.members_of(job)))
+            followed.add(listed)
             for effect in effects:
                 if effect.metadata.name not in followed.known:  # A pass may have come first.
                     followed.remember(effect)
@@ -99,13 +122,6 @@ class Collector:
                     followed.followers -= gone
                     if gone and not followed.followers:
                         self.look_at(key)
-
-    def _add(self, key: Key, followers: set[Follower]) -> bool:
-        with self._lock:
-            known = self._followed.setdefault(key, _Followed()).followers
-            is_news = not followers <= known
-            known |= followers
-            return is_news
 
     def _reconcile(self, key: Key) -> float | None:
         with self._lock:
@@ -148,12 +164,13 @@ class Collector:
         return wait if batch.retire(self._client, job, self._store.now()) else LOOK_AGAIN_SECONDS
 
     def _join(self, key: Key, listed: list[Member]) -> None:
-        self._add(key, set(map(_follower, listed)))
-        for member in listed:
+        with self._lock:
+            self._followed[key].add(listed)
+        for member in filterfalse(members.is_implied, listed):
             with self._alone(key, member.name):
                 if work := self._read(key, member.name):
                     work.update(partial(_joined, member))
-                if work and _check_in(work.effect, key, _follower(member)):
+                if work and self._check_in(work.effect, key, _follower(member)):
                     self._followed[key].remember(work.effect)
                 else:
                     self._drop(key, _follower(member))
@@ -170,12 +187,17 @@ class Collector:
                 if place is None:
                     self._followed[key].known.pop(follower[0], None)  # It may be another Job's.
                 work = self._read(key, follower[0], configuration)
-                if work and (check := _check_in(work.effect, key, follower)):
-                    verification.record(work, check, place, outcome)
+                if work and (check := self._check_in(work.effect, key, follower)):
+                    member = self._followed[key].listed.get(follower[0])
+                    verification.record(work, check, place, outcome, member)
                 elif work:
                     # It may never have joined. The pause keeps a refused write from looping.
                     self._wake((key[0], follower[0]), 1 if place is None else LOOK_AGAIN_SECONDS)
-                if work and _check_in(work.effect, key, follower) and work.effect.spec.resolution:
+                if (
+                    work
+                    and work.effect.spec.resolution
+                    and self._check_in(work.effect, key, follower)
+                ):
                     waits[follower] = _AFTER_A_RESOLUTION_SECONDS
                 else:
                     del waits[follower]
@@ -191,6 +213,11 @@ class Collector:
             Effect.model_validate_json(known) if known else self._store.get(Effect, job[0], name)
         )
         return Reconciliation(self._store, effect, configuration) if effect else None
+
+    def _check_in(self, effect: Effect, job: Key, follower: Follower) -> Check | None:
+        member = self._followed[job].listed.get(follower[0])
+        check = members.running_check(members.with_implied_check(effect, member))
+        return check if check and (check.job, check.started_at) == (job[1], follower[1]) else None
 
     def _drop(self, key: Key, follower: Follower) -> None:
         with self._lock:
@@ -214,8 +241,3 @@ def _follower(member: Member) -> Follower:
 
 def _joined(member: Member, effect: Effect, _: datetime) -> Effect | None:
     return members.join(effect, member)
-
-
-def _check_in(effect: Effect, job: Key, follower: Follower) -> Check | None:
-    check = members.running_check(effect)
-    return check if check and (check.job, check.started_at) == (job[1], follower[1]) else None

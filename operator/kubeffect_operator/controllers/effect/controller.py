@@ -1,7 +1,7 @@
 """Turns what the watches see into passes over single Effects.
 
-A pass reads its Effect afresh and does whatever is due, so it can be repeated, cut short, or run
-by two operators at once. Only names and deadlines are kept between passes.
+A pass takes its Effect as it is now and does whatever is due, so it can be repeated, cut short, or
+run by two operators at once. Between passes, only names, deadlines and `Snapshots` are kept.
 """
 
 from datetime import datetime
@@ -9,7 +9,7 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from kubeffect.api.base import Json
-from kubeffect.api.effect import Effect
+from kubeffect.api.effect import Effect, State
 from kubeffect.core import schedules
 from kubeffect.core.batches.members import running_check
 from kubeffect.core.effects.leases import note_lapse
@@ -21,9 +21,11 @@ from kubeffect_operator.controllers.effect.configuration import RecentConfigurat
 from kubeffect_operator.controllers.effect.dispatcher import Dispatcher
 from kubeffect_operator.controllers.effect.exits import ExitTracker
 from kubeffect_operator.controllers.effect.reconciliation import Reconciliation
+from kubeffect_operator.controllers.effect.snapshots import Snapshots
 from kubeffect_operator.controllers.effect.verifier_status import VerifierStatusWriter
 from kubeffect_operator.controllers.generations import GenerationFilter
 from kubeffect_operator.manager import Manager
+from kubeffect_operator.telemetry.events import QueuedEvent
 from kubeffect_operator.telemetry.logs import about, log
 from kubeffect_operator.workqueue import LOOK_AGAIN_SECONDS, Key, Lane, key_of
 
@@ -33,13 +35,22 @@ class EffectController:
         self._store, self._recorder = manager.store, manager.recorder
         self._effects = Lane(manager.queue, "effect", self._reconcile)
         self._leases = Lane(manager.queue, "lease", self._report_lease)
+        self._events = Lane(manager.queue, "event", self._recorder.record_queued)
         self._settings, self._recent = manager.settings, RecentConfigurations(manager.store)
-        self.statuses = VerifierStatusWriter(manager)
-        self.collector = Collector(manager, self.statuses, self._effects.add)
-        self.dispatcher = Dispatcher(manager, self.statuses, self.collector, self._effects.add)
-        self.exits = ExitTracker(manager.store, self._effects.add)
         # The doubts, and the others that wait for a check: an edited policy concerns these.
         self._scheduled: set[Key] = set()
+        self._snapshots = Snapshots()
+        self.statuses = VerifierStatusWriter(manager)
+        self.collector = Collector(manager, self.statuses, self._effects.add)
+        self.dispatcher = Dispatcher(
+            manager,
+            self.statuses,
+            self.collector,
+            self._snapshots,
+            self._effects.add,
+            self._scheduled.discard,
+        )
+        self.exits = ExitTracker(manager.store, self._effects.add)
         self._generations = GenerationFilter()
 
     def on_unsettled_effect(self, change: str, body: Json) -> None:
@@ -47,6 +58,10 @@ class EffectController:
         self._leases.cancel(key)
         effect = None if change == "DELETED" else _parsed(body)
         self.exits.follow(key, effect)
+        if effect and effect.status.state is State.AMBIGUOUS and _is_untouched(effect):
+            self._snapshots.keep(key, effect)
+        else:
+            self._snapshots.drop(key)
         if effect is not None:
             self._consider(key, effect)
         elif key in self._scheduled:
@@ -54,6 +69,7 @@ class EffectController:
 
     def on_settled_effect(self, change: str, body: Json) -> None:
         key = key_of(body)
+        self._snapshots.drop(key)
         if change != "DELETED" and not _is_routine(body):
             if effect := _parsed(body):
                 self._consider(key, effect)
@@ -74,12 +90,13 @@ class EffectController:
         is_running = self._follow_check(key, effect)
         if duties.is_awaited(effect, now) or (open_request(effect) is not None and not is_running):
             self._effects.hurry(key)
-        elif (
-            self.exits.is_due(effect)
-            or self._recorder.due(effect)
-            or (not is_running and (key in self._scheduled or _may_need_a_check(effect, now)))
+        elif self.exits.is_due(effect) or (
+            not is_running and (key in self._scheduled or _may_need_a_check(effect, now))
         ):
             self._effects.add(key)
+        else:
+            for event in self._recorder.due(effect):
+                self._events.add(QueuedEvent(*key, effect.metadata.uid, event))
 
     def _follow_check(self, key: Key, effect: Effect) -> bool:
         """Whether it has one in a Job, which the collector then sees through."""
@@ -87,7 +104,7 @@ class EffectController:
             self._scheduled.discard(key)  # Its verdict brings the next pass.
             self.dispatcher.remove(key)
             self.collector.follow(key, check)
-        return check is not None
+        return self.collector.is_checking(effect)
 
     def _report_lease(self, key: Key) -> float | None:
         """Apart from the rest of a pass, which may have a thousand others ahead of it."""
@@ -104,7 +121,7 @@ class EffectController:
         # Added before anything is read, so that no change of policy falls in between.
         self._scheduled.add(key)
         store = self._store
-        if (effect := store.get(Effect, *key)) is None:
+        if (effect := self._snapshots.get(key) or store.get(Effect, *key)) is None:
             self._scheduled.discard(key)
             self.dispatcher.remove(key)
             self.collector.forget(key)

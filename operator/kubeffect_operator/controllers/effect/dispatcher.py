@@ -1,7 +1,7 @@
 """Put the checks that wait into Jobs, one verifier at a time.
 
-The queue only says where to look. A Job is made from the verifier and the Effects as they are read
-now, the verifier first: it names the next Job only once the Effects name the one before.
+The queue only says where to look. A Job is made from the verifier and the Effects as they are
+now, the verifier first: it names the next Job only once the Effects have joined the one before.
 """
 
 import threading
@@ -25,6 +25,7 @@ from kubeffect_operator.controllers.effect import verification
 from kubeffect_operator.controllers.effect.collector import Collector
 from kubeffect_operator.controllers.effect.configuration import Configuration
 from kubeffect_operator.controllers.effect.reconciliation import Reconciliation
+from kubeffect_operator.controllers.effect.snapshots import Snapshots
 from kubeffect_operator.controllers.effect.verifier_status import VerifierStatusWriter, jobs_of
 from kubeffect_operator.jobs import batch
 from kubeffect_operator.jobs.limiter import JobLimiter
@@ -34,8 +35,6 @@ from kubeffect_operator.workqueue import LOOK_AGAIN_SECONDS, Key, Lane, key_of
 
 _LOOK_AGAIN = timedelta(seconds=LOOK_AGAIN_SECONDS)
 _AFTER_AN_ERROR = timedelta(seconds=1)
-# From this many waiting checks, a verifier's Effects are spared a write.
-_CROWD = 8
 
 
 class Dispatcher:
@@ -44,10 +43,13 @@ class Dispatcher:
         manager: Manager,
         statuses: VerifierStatusWriter,
         collector: Collector,
+        snapshots: Snapshots,
         wake: Callable[[Key], None],
+        on_start: Callable[[Key], None],
     ) -> None:
         self._store, self._settings = manager.store, manager.settings
         self._statuses, self._collector, self._wake = statuses, collector, wake
+        self._snapshots, self._on_start = snapshots, on_start
         self._limiter = JobLimiter(manager.store.client, manager.settings)
         self._rounds = Lane(manager.queue, "dispatch", self._dispatch)
         self._lock = threading.Lock()
@@ -73,7 +75,7 @@ class Dispatcher:
 
     def is_crowded(self, verifier: Key) -> bool:
         with self._lock:
-            return self._queue.length(verifier) >= _CROWD
+            return self._queue.length(verifier) >= members.CROWD
 
     def on_verifier(self, change: str, body: Json) -> None:
         key, jobs = key_of(body), jobs_of(body)
@@ -192,10 +194,11 @@ class Dispatcher:
             self._held[namespace, verifier.metadata.name] = self._store.now() + _AFTER_AN_ERROR
             return None
         started = [effect for effect, _ in waiting[: len(checks)]]
-        self._collector.follow_job(job, started)
         for effect in started:
+            self._on_start((namespace, effect.metadata.name))
             del left[effect.metadata.name]
             decided(effect, "CheckStarted", "Started a verifier", job=name, count=len(checks))
+        self._collector.follow_job(job, started)
         self._put_back(namespace, left)
         if pacing.status_of(verifier).refusal:
             self._statuses.note_refusal((namespace, verifier.metadata.name), None)
@@ -210,25 +213,32 @@ class Dispatcher:
     ) -> Iterator[tuple[Effect, EffectPolicy]]:
         namespace = verifier.metadata.namespace
         for name, queued in taken.items():
-            if (work := self._read(namespace, name, configuration)) is None:
+            # Only once, in case the watch has missed its end.
+            seen = self._snapshots.get((namespace, name)) if len(taken) >= members.CROWD else None
+            self._snapshots.drop((namespace, name))
+            work = self._read(namespace, name, configuration, seen)
+            if work is None or self._collector.is_checking(work.effect):
                 continue
             try:
                 demand = verification.demand_of(work, self._settings)
             except verification.CannotCheck:
                 demand = None
             if not (demand and demand.goes_with(queued) and demand.due <= self._store.now()):
-                if not members.running_check(work.effect):
-                    self._wake((namespace, name))
+                self._wake((namespace, name))
             elif why := batch.too_large(evidence.binding(work.effect), room):
                 verification.record_unknown(work, verifier, why)
             elif isinstance(policy := work.policy(), EffectPolicy):
                 yield work.effect, policy
 
     def _read(
-        self, namespace: str, name: str, configuration: Configuration | None = None
+        self,
+        namespace: str,
+        name: str,
+        configuration: Configuration | None = None,
+        seen: Effect | None = None,
     ) -> Reconciliation | None:
         try:
-            effect = self._store.get(Effect, namespace, name)
+            effect = seen or self._store.get(Effect, namespace, name)
         except Unreadable:
             return None  # The watch reports it, and it must not hold up the others.
         return Reconciliation(self._store, effect, configuration) if effect else None

@@ -6,7 +6,7 @@ from kubeffect.api.effect import Check, Effect, State, Verdict
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core import schedules
 from kubeffect.core.batches import members, outcomes, pacing
-from kubeffect.core.batches.members import Demand
+from kubeffect.core.batches.members import Demand, Member
 from kubeffect.core.batches.outcomes import Ending, Outcome
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages import commands
@@ -73,15 +73,24 @@ def refuse(work: Reconciliation, reason: str, why: str) -> None:
         logs.decided(write.after, reason, "Declined a check", verdict=Verdict.INDETERMINATE)
 
 
-def record(work: Reconciliation, check: Check, place: int | None, outcome: Outcome) -> None:
+def record(
+    work: Reconciliation,
+    check: Check,
+    place: int | None,
+    outcome: Outcome,
+    member: Member | None = None,
+) -> None:
     """`place` is the check's in its Job, unless that is gone."""
+
+    def conclude(current: Effect, now: datetime) -> Effect | None:
+        joined = members.with_implied_check(current, member)
+        return outcomes.conclude(
+            joined, check, place, outcome, plan, user, now, store_result=store_result
+        )
+
     user, store_result, plan = work.store.user(), work.stores_result(), work.plan()
     answer = outcomes.answer_to(check, place, outcome)
-    for write in work.update(
-        lambda current, now: outcomes.conclude(
-            current, check, place, outcome, plan, user, now, store_result=store_result
-        )
-    ):
+    for write in work.update(conclude):
         if answer is None:
             why = f"A check will run again. {outcome.cause}"
             logs.decided(write.after, "CheckRunsAgain", why, job=check.job)

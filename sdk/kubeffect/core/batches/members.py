@@ -1,7 +1,8 @@
 """Which check an Effect waits for, and how it joins a Job.
 
 The Job is made first, and lists its members. Each Effect then takes its own `Check` from that
-list, so whoever finds the Job can carry on.
+list, so whoever finds the Job can carry on. In a crowded Job, that write would be half of a
+scheduled check's cost. So there the check is *implied*: the list alone says that it runs.
 """
 
 import hashlib
@@ -19,6 +20,9 @@ from kubeffect.api.times import Timestamp
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core import schedules
 from kubeffect.core.verification import evidence
+
+CROWD = 8
+"""From this many checks, their Effects are spared the writes that only show progress."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,8 +117,24 @@ def join(effect: Effect, member: Member) -> Effect | None:
     """`None` if it has joined already, or has had another check or attempt since it was read."""
     if running_check(effect) or effect.spec.attempt.id != member.check.attempt_id:
         return None
-    is_unchanged = _position(effect) == (member.uid, member.finished, member.follows)
-    return evidence.begin(effect, member.check) if is_unchanged else None
+    return evidence.begin(effect, member.check) if _is_next(effect, member) else None
+
+
+def is_implied(member: Member) -> bool:
+    check = member.check
+    is_crowded = check.batch is not None and check.batch.size >= CROWD
+    return is_crowded and check.request is None and member.follows is None
+
+
+def with_implied_check(effect: Effect, member: Member | None) -> Effect:
+    """As if it had joined at once. So what is found of its attempt counts after a later one too."""
+    if member and is_implied(member) and _is_next(effect, member):
+        return effect.with_status(check=member.check)
+    return effect
+
+
+def _is_next(effect: Effect, member: Member) -> bool:
+    return _position(effect) == (member.uid, member.finished, member.follows)
 
 
 def _position(effect: Effect) -> tuple[str | None, int, datetime | None]:
