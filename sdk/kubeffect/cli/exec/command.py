@@ -171,12 +171,15 @@ def _conclude(context: LedgerContext, key: str, execution: Execution) -> int:
         if remark := _observed(permit, execution):
             _say(f"{subject} {remark}")
         return execution.ending.shell_code if execution.ending else code
+    effect = _read(context, key)
     if code == ExitCode.AMBIGUOUS:
         why = "Nobody knows what it did, so it will not run again until that is settled."
-        if permit and permit.attempt.silent:
+        if effect and effect.status.state is State.COMMITTED:
+            why = "The record shows that it took effect, so a repeat exits 0 without running it."
+        elif permit and permit.attempt.silent:
             why = "Nobody knows what it did. Its policy gives such a doubt up, and blocks the key."
-    elif (effect := _read(context, key)) and _is_in_doubt(effect, context.now()):
-        why = "But its attempt had lost the key by then, and the record is in doubt."
+    elif effect and _is_in_doubt(effect, context.now()):
+        why = "But the record is in doubt: its attempt had lost the key, or evidence disagrees."
     else:
         if code != ExitCode.COMMITTED:
             block = effect and retries.block_of(effect)
