@@ -2,7 +2,6 @@ import random
 import signal
 import sys
 import threading
-import traceback
 
 import pytest
 
@@ -29,9 +28,7 @@ def test_a_reply_that_stalls_is_unknown_by_the_programs_own_deadline(serve, tmp_
 def test_a_signal_that_lands_on_the_reading_thread_still_ends_the_wait():
     def is_waiting():
         frame = sys._current_frames()[threading.main_thread().ident]
-        return any(
-            each.name == "run" and "wait(" in each.line for each in traceback.extract_stack(frame)
-        )
+        return (frame.f_code.co_name, frame.f_back.f_code) == ("wait", Job.run.__code__)
 
     def read(*_):
         eventually(is_waiting)
