@@ -1,13 +1,13 @@
 # Both find a call by the order's id, which the shop sent before it had kubeffect.
-# The stand-ins show a call at once, so absenceIsFinalAfter is short. Take yours from what the
-# provider promises: Stripe's own search can lag by an hour.
+# Stripe's search can lag by an hour. A retry has the same idempotency key, which both providers
+# keep for a day. `make shop` shortens the window, since its stand-ins show a call at once.
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectVerifier
 metadata:
   name: stripe
 spec:
   strength: IndependentSystem
-  absenceIsFinalAfter: 3s
+  absenceIsFinalAfter: 2h
   http:
     # Stripe itself also needs a key: see examples/verifiers/stripe-refunds.yaml.
     url: "https://stripe.example/v1/payment_intents/search?query=metadata['order']:'{order.id}'"
@@ -24,7 +24,7 @@ metadata:
   name: carrier
 spec:
   strength: IndependentSystem
-  absenceIsFinalAfter: 3s
+  absenceIsFinalAfter: 2h
   http:
     url: "https://carrier.example/shipments?order={order.id}"
     records: body.data

@@ -56,6 +56,7 @@ class Shop(ExitStack):
         for manifest in SOURCE.glob("*.yaml"):
             text = manifest.read_text().replace("https://stripe.example", self.stripe.url)
             text = text.replace("https://carrier.example", self.carrier.url)
+            text = text.replace("absenceIsFinalAfter: 2h", "absenceIsFinalAfter: 3s")
             (self.directory / manifest.name).write_text(text)
 
         program = fetch("redis-server") / "redis-server"
