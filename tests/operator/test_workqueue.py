@@ -74,7 +74,10 @@ def test_a_lease_is_reported_and_the_heart_beats_while_doubts_and_retention_are_
             held.add(path)
             released.wait()
 
-    doubts = [effect_name(unserved_shop.doubt()) for _ in range(8 * THREADS["effect"])]
+    keys = [unserved_shop.doubt() for _ in range(8 * THREADS["effect"])]
+    for key in keys:
+        space.ask(key)  # A doubt that nobody has asked about is not read, so could not be held.
+    doubts = list(map(effect_name, keys))
     held, released, proxy.before = set(), threading.Event(), hold
     unserved_shop.policy(retain="1h")
     try:

@@ -20,7 +20,7 @@ from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.transitions import as_ready
 from kubeffect.core.messages.subject import Subject
 from kubeffect.core.policy.evaluation import Grant
-from kubeffect.core.policy.ready import acknowledge
+from kubeffect.core.policy.ready import acknowledge, digest
 from kubeffect.core.runs import writes as run_writes
 from kubeffect.store.errors import Conflict
 from kubeffect.store.kubernetes.store import KubernetesStore
@@ -152,7 +152,7 @@ def test_a_query_finds_an_idempotency_key_a_retry_and_ready_work(site):
     assert site.keys(idempotency_key=first.spec.attempt.idempotency_key) == {"first"}
     assert site.keys(was_retried=True) == {"retried"}
     assert site.keys(is_unacknowledged=True) == {"done"}
-    site.store.replace(acknowledge(ready, ready, site.store.now()))
+    site.store.replace(acknowledge(digest(ready), ready))
     assert site.keys(is_unacknowledged=True) == set()
 
 
