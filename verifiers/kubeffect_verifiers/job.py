@@ -12,8 +12,7 @@ from typing import NamedTuple
 from kubeffect.api.observation import Binding, Observation
 from kubeffect.api.verifier import VerifierSpec
 from kubeffect.concurrency import ticks
-from kubeffect.core.cel.program import CelError
-from kubeffect.core.verification.judge import ReadError, compact_json, unknown, without_result
+from kubeffect.core.verification.judge import cause_of, compact_json, unknown, without_result
 from kubeffect.core.verification.verdicts import Verdicts
 from kubeffect_verifiers.memory import Memory
 from kubeffect_verifiers.reading import Reading
@@ -47,12 +46,6 @@ class _Task:
     reading: Reading | None = None
     was_throttled: bool = False
     was_postponed: bool = False
-
-
-def cause_of(error: BaseException) -> str:
-    # Of any other error only the type: a library's message may quote a URL, a header or a record.
-    is_ours = isinstance(error, ReadError | CelError | Throttled)
-    return str(error) if is_ours else f"the verifier failed with {type(error).__name__}"
 
 
 class Job:
@@ -119,9 +112,10 @@ class Job:
                     self._answers[task.checks[place]] = kept
         except Postponed:
             task.was_postponed = True
+        except Throttled as error:
+            failure, is_put_back = str(error), not task.was_throttled
         except BaseException as error:
             failure = cause_of(error)
-            is_put_back = isinstance(error, Throttled) and not task.was_throttled
         reading.end()
         with self._changed:
             self._straggler_seconds = max(self._straggler_seconds, 2 * reading.stalled_seconds())

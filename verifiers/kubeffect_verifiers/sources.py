@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Protocol
 from kubeffect.api.observation import Binding, Observation
 from kubeffect.api.verifier import Criteria, FileSource, VerifierSpec
 from kubeffect.core.verification.expressions import sources_of
-from kubeffect.core.verification.judge import Page, ReadError, judge, unknown
+from kubeffect.core.verification.judge import Page, ReadError, cause_of, judge, unknown
 from kubeffect.core.verification.source_validation import source_errors
 from kubeffect.core.verification.templates import fill
 from kubeffect.core.verification.verdicts import Verdicts
 from kubeffect_verifiers.excerpts import one_at_a_time
-from kubeffect_verifiers.job import Concurrency, Job, cause_of
+from kubeffect_verifiers.job import Concurrency, Job
 from kubeffect_verifiers.reading import Reading
 
 if TYPE_CHECKING:

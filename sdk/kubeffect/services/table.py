@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 
 from kubeffect.core.effects.arguments import printable
 from kubeffect.core.messages.display import visible
+from kubeffect.core.verification.arguments import PLAIN_NUMBER
 from kubeffect.errors import EffectError, SetupError
 from kubeffect.text import (
     MAX_ROW_LENGTH,
@@ -29,7 +30,6 @@ MAX_BYTES = 32 * 2**20
 MAX_LINES = 2_000_000
 _MAX_DEPTH = 200
 _PROBLEMS_SHOWN = 20
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _ROUNDED = re.compile(r"-?[0-9]([.,][0-9]+)?E\+[0-9]{2,3}")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(NAME|REF|VALUE|NUM|NULL|DIV/0|ERROR|SPILL)[?!]|#+)")
 
@@ -82,7 +82,7 @@ class TableRow(NamedTuple):
             )
         if text.lower() in ("true", "false", "null"):
             return text.lower()
-        is_json = text[0] in '{["' or _JSON_NUMBER.fullmatch(text)
+        is_json = text[0] in '{["' or PLAIN_NUMBER.fullmatch(text)
         return text if is_json else json.dumps(text, ensure_ascii=False)
 
 

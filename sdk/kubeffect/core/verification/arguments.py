@@ -8,13 +8,17 @@ from decimal import Decimal
 from kubeffect.api.base import Json
 
 # With a leading zero it is a name, such as an account's.
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 def compare(given: Json, recorded: Json) -> dict[str, bool | None]:
     """Whether each given path agrees, or `None` if it is not recorded. A name may be a path."""
     stored = dict(_leaves(recorded))
     return {path: _agrees(path, value, stored) for path, value in _leaves(given)}
+
+
+def paths_of(arguments: Json) -> list[str]:
+    return list(dict(_leaves(arguments)))
 
 
 def _leaves(data: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -44,6 +48,6 @@ def _is_same(given: object, recorded: object) -> bool:
             _is_same(given[n], recorded[n]) for n in given
         )
     one, other = (v if isinstance(v, str) else json.dumps(v) for v in (given, recorded))
-    if _NUMBER.fullmatch(one) and _NUMBER.fullmatch(other):
+    if PLAIN_NUMBER.fullmatch(one) and PLAIN_NUMBER.fullmatch(other):
         return Decimal(one) == Decimal(other)
     return one == other

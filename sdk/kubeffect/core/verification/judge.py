@@ -198,6 +198,12 @@ def _type_of(value: object) -> str:
     return "None" if value is None else type(value).__qualname__
 
 
+def cause_of(error: BaseException) -> str:
+    # Of any other error only the type: a library's message may quote a URL, a header or a record.
+    is_ours = isinstance(error, ReadError | CelError)
+    return str(error) if is_ours else f"the verifier failed with {type(error).__name__}"
+
+
 def unknown(attempt_id: str, why: str) -> Observation:
     return Observation(
         attempt_id=attempt_id, observed=Observed.UNKNOWN, evidence=why[:MAX_EVIDENCE_LENGTH]

@@ -15,14 +15,13 @@ from kubeffect.api.observation import Binding, Observation
 from kubeffect.api.verifier import Criteria
 from kubeffect.core.cel.index import Index
 from kubeffect.core.cel.masks import Mask, places, union
-from kubeffect.core.cel.program import CelError
 from kubeffect.core.verification.expressions import expression
 from kubeffect.core.verification.judge import (
     Check,
     Page,
     Read,
-    ReadError,
     Watch,
+    cause_of,
     check_of,
     unknown,
     unwatched,
@@ -58,10 +57,7 @@ def judge_together(
 
 
 def failed(binding: Binding, error: Exception) -> Observation:
-    if isinstance(error, CelError | ReadError):
-        return unknown(binding.attempt_id, str(error))
-    # Only the type: a library's message may quote a record.
-    return unknown(binding.attempt_id, f"the verifier failed with {type(error).__name__}")
+    return unknown(binding.attempt_id, cause_of(error))
 
 
 class _SharedRead:

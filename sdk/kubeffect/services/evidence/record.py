@@ -11,7 +11,7 @@ from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.messages.display import visible
 from kubeffect.core.policy.evaluation import Denial
 from kubeffect.core.verification import pushed
-from kubeffect.core.verification.arguments import compare
+from kubeffect.core.verification.arguments import compare, paths_of
 from kubeffect.core.verification.pushed import Push
 from kubeffect.engine import outbox
 from kubeffect.engine.context import LedgerContext
@@ -104,7 +104,7 @@ def _check(effect: Effect, push: Push) -> list[str]:
         message = (
             f"None of the arguments given ({', '.join(uncompared):.200}) is recorded, so nothing "
             f"could be compared or was written. Name them as the policy's `record` does: "
-            f"{', '.join(compare(recorded, recorded)):.200}."
+            f"{', '.join(paths_of(recorded)):.200}."
         )
         raise refused(effect, "NotRecorded", message)
     return uncompared
