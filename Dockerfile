@@ -6,7 +6,7 @@ FROM ${BASE_IMAGE} AS build
 COPY . /src
 RUN python3 -m venv /opt/kubeffect \
  && /opt/kubeffect/bin/pip install --no-cache-dir --no-compile --disable-pip-version-check \
-      --constraint /src/constraints.txt '/src[operator,verifiers]' \
+      --constraint /src/constraints.txt '/src[operator,proxy,verifiers]' \
  && /opt/kubeffect/bin/pip uninstall --yes pip setuptools
 # A read-only root keeps no bytecode, so compile it now. Of the huge generated Kubernetes client,
 # only the part that an import reaches.

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo shop test test-slow test-postgres test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
+.PHONY: demo shop test test-slow test-postgres test-proxy test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
 
 demo: .venv/installed ## Tell the whole story on a local cluster
 	@$(BIN)/kubeffect demo
@@ -16,10 +16,13 @@ test: lint ## Run every check, against a real API server
 
 test-slow: .venv/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
-	$(BIN)/pytest -m slow tests/postgres
+	$(BIN)/pytest -m slow tests/postgres tests/proxy
 
 test-postgres: .venv/installed ## The PostgreSQL store: its rules, its mirrors, moves and failovers
 	$(BIN)/pytest tests/postgres --numprocesses 3 --dist loadfile
+
+test-proxy: .venv/installed ## The HTTP proxy, and its example in Node
+	$(BIN)/pytest tests/proxy --numprocesses 3 --dist loadfile
 
 test-shop: .venv/installed ## Follow the guides to adopting and resuming, under faults
 	$(BIN)/pytest tests/shop --numprocesses 2 --dist loadfile

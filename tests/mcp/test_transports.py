@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import httpx2
 import pytest
 
+from kubeffect.cli.options import listen_address
 from kubeffect.mcp import http_server
 from kubeffect.mcp.config import GatewayConfig
 from kubeffect.mcp.relay import Gateway
@@ -295,7 +296,7 @@ def test_a_stop_that_comes_before_the_http_server_has_started_is_not_lost(caplog
         )
         await asyncio.wait_for(http_server.serve(gateway, endpoint, stop), 60)
 
-    endpoint = http_server.HttpEndpoint("127.0.0.1", 0, ())
+    endpoint = http_server.HttpEndpoint(listen_address("0"), ())
     with caplog.at_level("INFO", "kubeffect"):
         asyncio.run(serve())
 

@@ -14,7 +14,7 @@ from kubeffect.store.postgres.database import Database
 from tests.postgres.no_cluster import Namespace, pay, refusal_of
 from tests.support.rows import LedgerDatabase
 
-DIGESTS = {1: "5d5f8a0ecbfdacd9"}
+DIGESTS = {1: "5d5f8a0ecbfdacd9", 2: "e85f693b0f050a13"}
 """Of each revision. A line changes only until its revision is released."""
 NEXT = schema.REVISION + 1
 

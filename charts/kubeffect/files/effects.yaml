@@ -191,6 +191,12 @@ spec:
                             format: date-time
                             pattern: ^[^.]*(\.\d{1,6})?Z$
                             type: string
+                  caller:
+                    maxLength: 128
+                    minLength: 1
+                    type: string
+                    description: 'Through a proxy that tells its callers apart: a salted hash of the headers
+                      that do.'
                   traceId:
                     maxLength: 32
                     pattern: ^[0-9a-f]{32}$

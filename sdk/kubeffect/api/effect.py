@@ -116,6 +116,8 @@ class AttemptSpec(Model):
     """The host name that the worker reported. In a cluster that is its pod."""
     worker: Worker | None = None
     """The process that made the claim. Without it, nobody can know that the worker is gone."""
+    caller: Token | None = None
+    """Through a proxy that tells its callers apart: a salted hash of the headers that do."""
     trace_id: str | None = Field(None, max_length=32, pattern="^[0-9a-f]{32}$")
     """The id of the OpenTelemetry trace that the call was part of, if it was traced."""
     arguments_digest: Token

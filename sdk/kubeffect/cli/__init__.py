@@ -34,6 +34,7 @@ _SECTIONS: Sections = {
     "Without code": {
         "exec": ("exec.command:exec_", "Protect a command."),
         "bundle": ("bundle:bundle", "Copy kubeffect for an image that has no Python."),
+        "proxy": ("proxy:proxy", "Protect the HTTP requests of a program in any language."),
         "mcp": ("mcp:mcp", "Protect the tool calls of an MCP server."),
     },
     "Runs": {

@@ -1,20 +1,10 @@
-import re
-
 import click
 
-from kubeffect.cli.options import ledger_options
+from kubeffect.cli.options import ledger_options, listen_address
+from kubeffect.cli.server_log import log_to_stderr
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
-
-_ADDRESS = re.compile(r"(?:\[(.+)\]:|([^:]+):)?([0-9]{1,5})")
-
-
-def _address(text: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(text)
-    if match is None or int(match[3]) > 65535:
-        raise click.BadParameter("write it like 8000, 127.0.0.1:8000 or [::1]:8000.")
-    host = match[1] or match[2]
-    return "127.0.0.1" if host in (None, "localhost") else host, int(match[3])
+from kubeffect.listening import Address
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -22,7 +12,7 @@ def _address(text: str) -> tuple[str, int]:
 @click.option(
     "--listen",
     metavar="[ADDRESS:]PORT",
-    type=_address,
+    type=listen_address,
     help="Serve streamable HTTP at /mcp, not stdio. The default address is 127.0.0.1.",
 )
 @click.option(
@@ -38,7 +28,7 @@ def _address(text: str) -> tuple[str, int]:
 def mcp(
     ledger: LedgerContext,
     file: str,
-    listen: tuple[str, int] | None,
+    listen: Address | None,
     allowed_hosts: tuple[str, ...],
     check: bool,
     server: tuple[str, ...],
@@ -67,4 +57,5 @@ def mcp(
 
     connect = servers.server_for(server, loaded.server)
     gateway = relay.Gateway(loaded, records.Records(ledger, loaded), connect)
-    main.run(gateway, http_server.HttpEndpoint(*listen, allowed_hosts) if listen else None)
+    log_to_stderr("mcp")
+    main.run(gateway, http_server.HttpEndpoint(listen, allowed_hosts) if listen else None)

@@ -1,6 +1,7 @@
 """The options that commands share: kubectl's for a cluster, a user and a namespace, and times."""
 
 import functools
+import ipaddress
 import re
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -13,11 +14,13 @@ import click
 from kubeffect.api.base import is_namespace
 from kubeffect.api.times import parse_duration
 from kubeffect.engine.context import NAMESPACE_VARIABLE, LedgerContext
+from kubeffect.listening import Address
 from kubeffect.store.target import Target
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
+_ADDRESS = re.compile(r"(?:\[(.+)\]:|([^:]+):)?([0-9]{1,5})")
 _TARGET = "kubeffect.target"
 _TARGET_FIELDS = [field.name for field in fields(Target)]
 
@@ -36,6 +39,19 @@ def duration(text: str) -> timedelta:
         return parse_duration(text)
     except ValueError:
         raise click.BadParameter("write it like 90s, 15m or 1h30m.") from None
+
+
+def listen_address(text: str) -> Address:
+    """A port alone is on loopback."""
+    match = _ADDRESS.fullmatch(text)
+    if match is None or int(match[3]) > 65535:
+        raise click.BadParameter("write it like 8000, 127.0.0.1:8000 or [::1]:8000.")
+    host = match[1] or match[2]
+    try:
+        ip = ipaddress.ip_address("127.0.0.1" if host in (None, "localhost") else host)
+    except ValueError:
+        raise click.BadParameter("it takes an IP address, such as 127.0.0.1:8000.") from None
+    return Address(ip, int(match[3]))
 
 
 def operator_timeout_option(default: str) -> Decorator:

@@ -6,7 +6,6 @@
 import asyncio
 import inspect
 import time
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from kubeffect.core.effects.reports import NEVER_STARTED
 from kubeffect.engine import outbox, threads
 from kubeffect.engine.claim import too_late
 from kubeffect.engine.context import LedgerContext
-from kubeffect.engine.permit import Permit
+from kubeffect.engine.permit import Permit, claim_in_thread
 
 
 def run(context: LedgerContext, call: Call) -> Any:
@@ -87,18 +86,7 @@ async def _arun(invocation: Invocation) -> Any:
 
 async def _claim(invocation: Invocation) -> NextStep:
     deadline = invocation.context.deadline()  # Now, so that the wait for a thread counts.
-
-    def claim() -> NextStep:
-        if isinstance(claimed := invocation.claim(deadline), Permit):
-            with suppress(NoThread):  # It is tried again before the executor starts.
-                claimed.keep_alive()  # The loop may be slow to come back for it.
-        return claimed
-
-    def release(claimed: NextStep) -> None:
-        if isinstance(claimed, Permit):
-            claimed.finish(NEVER_STARTED)
-
-    return await outbox.wait_for(claim, undo=release)
+    return await claim_in_thread(partial(invocation.claim, deadline))
 
 
 async def _execute(invocation: Invocation, held: Permit) -> None:

@@ -187,6 +187,7 @@ class _ClaimRequest:
             compensates=intent.compensates,
             idempotency=intent.idempotency,
             context=intent.context,
+            caller=intent.caller,
         )
 
     def _unless_nothing_to_undo(self, decision: Grant | Denial) -> Grant | Denial:

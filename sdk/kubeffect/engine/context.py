@@ -110,6 +110,12 @@ class LedgerContext:
         """Loading the client is no part of it: a pod with little CPU can take longer for that."""
         return Deadline(self.timeout, not_before=lambda: self._opened_at)
 
+    def observes(self, action: str) -> bool:
+        """Whether its policy has `mode: Observe`. With the ledger away, the last read decides."""
+        with suppress(StoreError):
+            self.policies.refresh(self.deadline())
+        return self.policies.observing(action) is not None
+
     def subject(self, key: str) -> Subject:
         return Subject(self.namespace, effect_name(key), key, self.flags)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.api.worker import Worker
+from kubeffect.core.effects.callers import Caller
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.messages.subject import Subject
@@ -31,6 +32,7 @@ class Intent:
     """The name of the Effect that it undoes."""
     idempotency: IdempotencyOptions = field(default_factory=IdempotencyOptions)
     context: Json = field(default_factory=dict)
+    caller: Caller | None = None
     worker: Callable[[BoundPod | None], Worker | None] = processes.this_worker
     """Names the processes that must end before nothing more can be sent."""
 

@@ -7,14 +7,13 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping
 from typing import Any
 
 from kubeffect.concurrency import reraise_if_from_signal
+from kubeffect.core.effects.status_codes import MAY_MEAN_REJECTED, was_rejected
 from kubeffect.integrations._sending import Send, is_unwrapping
 
 log = logging.getLogger("kubeffect")
 
 Rejected = Collection[int] | Callable[[Any], object]
 
-# A time-out, a conflict, a redirect and a server's error can each follow an act.
-_MAY_MEAN_REJECTED = (400, 401, 402, 403, 404, 405, 413, 415, 422, 429)
 # Whatever its body says, such a request may be under way or done in part.
 _NEVER_REJECTED = (202, 207, 408, 409)
 READING_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
@@ -36,10 +35,10 @@ class HttpOptions:
                 "rejected= takes a list of statuses, such as [400, 422], "
                 "or a function of the reply that is not async."
             )
-        if refused := [status for status in rejected if status not in _MAY_MEAN_REJECTED]:
+        if refused := [status for status in rejected if status not in MAY_MEAN_REJECTED]:
             raise ValueError(
                 f"The status {refused[0]!r:.20} cannot prove that nothing was done. "
-                f"rejected= takes only {', '.join(map(str, _MAY_MEAN_REJECTED))}."
+                f"rejected= takes only {', '.join(map(str, MAY_MEAN_REJECTED))}."
             )
         self._rejected = frozenset(rejected)
 
@@ -125,7 +124,3 @@ def _drops_write(send: Send, method: str, status: int, *, loses_body: bool) -> b
 
 def never_connected(error: Exception) -> str:
     return f"Nothing was sent, because no connection was made ({type(error).__name__})."
-
-
-def was_rejected(status: int) -> str:
-    return f"The provider rejected the request with status {status}."

@@ -16,6 +16,7 @@ from botocore.exceptions import (
 from botocore.httpsession import URLLib3Session
 
 from kubeffect.concurrency import setting
+from kubeffect.core.effects.status_codes import was_rejected
 from kubeffect.errors import AmbiguousEffect
 from kubeffect.integrations import _urllib3
 from kubeffect.integrations._http import (
@@ -23,7 +24,6 @@ from kubeffect.integrations._http import (
     HttpOptions,
     Rejected,
     never_connected,
-    was_rejected,
 )
 from kubeffect.integrations._refusals import unsendable
 from kubeffect.integrations._sending import Send

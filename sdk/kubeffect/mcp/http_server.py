@@ -2,10 +2,8 @@
 
 import asyncio
 import hmac
-import ipaddress
 import logging
 import os
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +22,7 @@ from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from kubeffect.errors import SetupError
+from kubeffect.listening import Address
 from kubeffect.mcp import messages, surrogates
 from kubeffect.mcp.http_sessions import GRACE_SECONDS, HttpSessions
 from kubeffect.mcp.relay import Gateway, Relay
@@ -42,36 +41,19 @@ _LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
 class HttpEndpoint:
     """Where the gateway listens, and whom it lets in."""
 
-    host: str
-    port: int
+    address: Address
     allowed_hosts: Sequence[str]
     token: str = field(default_factory=lambda: os.environ.get(TOKEN_VARIABLE, ""), repr=False)
 
     def __post_init__(self) -> None:
-        try:
-            address = ipaddress.ip_address(self.host)
-        except ValueError:
-            raise SetupError("--listen takes an IP address, such as 127.0.0.1:8000.") from None
-        if not address.is_loopback and not (self.token.strip() and self.allowed_hosts):
+        if not self.address.ip.is_loopback and not (self.token.strip() and self.allowed_hosts):
             raise SetupError(
-                f"Whoever reaches {address} could call tools under the gateway's account. Set "
-                f"{TOKEN_VARIABLE}, and give the name that clients use with --allow-host."
+                f"Whoever reaches {self.address.ip} could call tools under the gateway's account. "
+                f"Set {TOKEN_VARIABLE}, and give the name that clients use with --allow-host."
             )
 
-    def open(self) -> socket.socket:
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-        try:
-            return socket.create_server((self.host, self.port), family=family)
-        except OSError as error:
-            why = os.strerror(error.errno or 0)
-            raise SetupError(f"Cannot listen on {self.name}:{self.port}: {why}.") from None
-
-    @property
-    def name(self) -> str:
-        return f"[{self.host}]" if ":" in self.host else self.host
-
     def security(self) -> TransportSecuritySettings:
-        names = (*_LOOPBACK_NAMES, self.name, *self.allowed_hosts)
+        names = (*_LOOPBACK_NAMES, self.address.host, *self.allowed_hosts)
         hosts = [host for name in names for host in (name, f"{name}:*")]
         origins = [f"{scheme}://{host}" for scheme in ("http", "https") for host in hosts]
         return TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
@@ -83,7 +65,7 @@ class HttpEndpoint:
 
 
 async def serve(gateway: Gateway, endpoint: HttpEndpoint, stop: asyncio.Event) -> None:
-    listener, app = endpoint.open(), _App(gateway, endpoint, stop)
+    listener, app = endpoint.address.listen(), _App(gateway, endpoint, stop)
     config = uvicorn.Config(
         RequestBodyLimitMiddleware(app, MAX_MESSAGE_BYTES),
         interface="asgi3",
@@ -102,7 +84,7 @@ async def serve(gateway: Gateway, endpoint: HttpEndpoint, stop: asyncio.Event) -
         server.should_exit = True
 
     ending = asyncio.create_task(end_on_stop())
-    log.info("Listening on http://%s:%d%s", endpoint.name, listener.getsockname()[1], PATH)
+    log.info("Listening on %s%s", endpoint.address.url(listener), PATH)
     try:
         await server.serve([listener])
     finally:

@@ -4,18 +4,12 @@ import asyncio
 import logging
 import signal
 
-from kubeffect.engine.unclaimed import seed_log
 from kubeffect.mcp import http_server, stdio
 from kubeffect.mcp.http_server import HttpEndpoint
 from kubeffect.mcp.relay import Gateway
 
 
 def run(gateway: Gateway, endpoint: HttpEndpoint | None) -> None:
-    logging.basicConfig(format="kubeffect mcp: %(message)s")
-    logging.getLogger("kubeffect").setLevel(logging.INFO)
-    # With no prefix, so that `seed` can read these lines.
-    seed_log.addHandler(logging.StreamHandler())
-    seed_log.propagate = False
     # The SDK logs what it cannot parse, which may be a call's arguments or its result.
     logging.getLogger("mcp").setLevel(logging.CRITICAL)
     asyncio.run(_serve(gateway, endpoint))

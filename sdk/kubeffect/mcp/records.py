@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
@@ -13,7 +12,6 @@ from kubeffect.concurrency import pauses
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.engine import threads
 from kubeffect.engine.context import LedgerContext
-from kubeffect.errors import LedgerUnavailable
 from kubeffect.mcp.config import GatewayConfig
 from kubeffect.services import query, reconcile
 
@@ -31,11 +29,7 @@ class Records:
         return self.context.now()
 
     async def observes(self, action: str) -> bool:
-        """Whether its policy has `mode: Observe`. With the ledger away, the last read decides."""
-        policies = self.context.policies
-        with suppress(LedgerUnavailable):
-            await self._offload(lambda: policies.refresh(self.context.deadline()))
-        return policies.observing(action) is not None
+        return await threads.in_thread(lambda: self.context.observes(action))
 
     async def get(self, name: str) -> Effect | None:
         effect = await self.get_of_any_action(name)

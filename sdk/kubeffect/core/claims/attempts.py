@@ -33,6 +33,7 @@ from kubeffect.core.effects import (
     workers,
     write_keys,
 )
+from kubeffect.core.effects.callers import is_anothers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import is_same_call
 from kubeffect.core.effects.leases import heard_from_worker
@@ -64,7 +65,7 @@ def decide_claim(claim: Claim, effect: Effect | None, now: datetime) -> Effect |
         return None
     if effect is None:
         return _first_attempt(claim, decision, now)
-    if not is_free(effect) or mismatch_of(claim, effect):
+    if not is_free(effect) or is_anothers(effect, claim.caller) or mismatch_of(claim, effect):
         return None
     if joins_request(claim, effect):
         return _approved_start(claim, decision, effect, now)
@@ -108,6 +109,7 @@ def _attempt(claim: Claim, grant: Grant, number: int, idempotency_key: str) -> A
         by=claim.user,
         host=claim.host,
         worker=claim.worker,
+        caller=claim.caller.hashed if claim.caller else None,
         trace_id=claim.trace_id,
         arguments_digest=claim.identity.digest,
         full_arguments=claim.identity.full_arguments,
@@ -153,15 +155,15 @@ def _first_attempt(claim: Claim, grant: Grant, now: datetime) -> Effect:
 
 
 def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> Effect:
-    last = effect.spec.attempt
-    key = idempotency.for_next_attempt(effect, claim.identity, claim.idempotency)
+    last, options = effect.spec.attempt, claim.idempotency.after(effect)
+    key = idempotency.for_next_attempt(effect, claim.identity, options)
     attempt = _attempt(claim, grant, last.number + 1, key)
     listed = attempt.number <= history.LISTED_ATTEMPTS
     entry = _opening(claim, attempt.number, now, is_request=grant.needs_approval)
     if not is_same_call(claim.identity, last):
-        replaced = idempotency.last_call(effect, claim.idempotency)
+        replaced = idempotency.last_call(effect, options)
         entry = entry.replace(replaced=replaced)
-        listed = listed or idempotency.must_be_listed(effect, replaced, claim.idempotency)
+        listed = listed or idempotency.must_be_listed(effect, replaced, options)
     if adopted := used_keys.adopted_key_to_list(effect, key):
         entry, listed = entry.replace(replaced_adopted_key=adopted), True
     if last.would_refuse:

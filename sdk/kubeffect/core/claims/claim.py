@@ -8,6 +8,7 @@ from kubeffect.api.base import Json
 from kubeffect.api.effect import AttemptSpec, Effect, State
 from kubeffect.api.worker import Worker
 from kubeffect.core.effects import history
+from kubeffect.core.effects.callers import Caller
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.resolutions import is_free
@@ -35,6 +36,7 @@ class Claim:
     compensates: str | None = None
     idempotency: IdempotencyOptions = field(default_factory=IdempotencyOptions)
     context: Json = field(default_factory=dict)
+    caller: Caller | None = None
     worker: Worker | None = None
     has_ended: Callable[[AttemptSpec], bool | None] = lambda attempt: None
     """What the caller's machine shows of another attempt's worker."""

@@ -15,6 +15,7 @@ from kubeffect.core.claims.claim import (
     with_past_denials,
 )
 from kubeffect.core.effects import attention, history, workers
+from kubeffect.core.effects.callers import OTHER_CALLER, is_anothers
 from kubeffect.core.effects.identity import MISMATCH
 from kubeffect.core.effects.resolutions import disputes_failure, is_free
 from kubeffect.core.effects.transitions import (
@@ -44,6 +45,8 @@ from kubeffect.errors import (
 def refusal(claim: Claim, effect: Effect | None, now: datetime) -> EffectError | None:
     """Why a caller that holds no claim gets no result. `None` means that it replays."""
     claim, subject = with_past_denials(claim, effect), claim.subject
+    if effect is not None and is_anothers(effect, claim.caller):
+        return subject.error(ArgumentsMismatch, OTHER_CALLER, "Its key belongs to another caller.")
     if effect is not None and (mismatch := mismatch_of(claim, effect)):
         message = f"Its key already belongs to {mismatch}.{_mismatch_advice(claim, effect)}"
         return subject.error(ArgumentsMismatch, MISMATCH, message)

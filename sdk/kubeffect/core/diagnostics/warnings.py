@@ -18,6 +18,7 @@ from kubeffect.api.policy import (
 from kubeffect.api.times import format_duration
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.core.cel.program import CelError
+from kubeffect.core.effects.secrets import is_credential_header
 from kubeffect.core.messages.diagnostic import Code, Diagnostic
 from kubeffect.core.verification.completeness import NO_COMPLETE, lacks_complete
 from kubeffect.core.verification.expressions import (
@@ -33,7 +34,6 @@ SHORTEST_SAFE_WINDOW = timedelta(minutes=1)
 SHORTEST_LIKELY_RETENTION = timedelta(hours=1)
 
 _THRESHOLD = re.compile(r"([\w.]+) ?([<>])(=?) ?(-?[0-9]+(?:\.[0-9]+)?)")
-_CREDENTIAL = re.compile(r"authorization|cookie|api-?key|token|secret", re.IGNORECASE)
 
 
 def on_policy(policy: EffectPolicy, verifier: EffectVerifier | None) -> Iterator[Diagnostic]:
@@ -66,7 +66,7 @@ def on_verifier(verifier: EffectVerifier) -> Iterator[Diagnostic]:
     if lacks_complete(verifier.spec):
         yield Diagnostic(Code.NO_COMPLETE, "spec.http", NO_COMPLETE)
     for index, header in enumerate(verifier.spec.http.headers if verifier.spec.http else ()):
-        if header.value and _CREDENTIAL.search(header.name):
+        if header.value and is_credential_header(header.name):
             message = "anyone who can read the verifier can read this. Use valueFrom and a Secret."
             yield Diagnostic(Code.PLAIN_CREDENTIAL, f"spec.http.headers[{index}].value", message)
 

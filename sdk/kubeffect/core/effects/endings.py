@@ -1,10 +1,11 @@
-"""The choice between `FAILED` and `AMBIGUOUS`, for an executor that raised."""
+"""The choice between `FAILED` and `AMBIGUOUS`, for an executor or for one HTTP request."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
-from kubeffect.core.effects.status_codes import with_status
+from kubeffect.core.effects.status_codes import was_rejected, with_status
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,22 @@ def of_refusal(refusal: NotExecutedFacts, status: int | None = None) -> Report:
     if objection := _objection(refusal):
         return Report(Reason.RAISED, with_status(f"NotExecuted, but {objection}", status))
     return Report(Reason.NOT_EXECUTED, refusal.text, permanent=refusal.permanent)
+
+
+def of_reply(status: int, rejected: Collection[int]) -> Report:
+    """For the one request of an attempt. `rejected` are the statuses that prove it did nothing."""
+    if 200 <= status < 300:
+        return Report(Reason.RETURNED)
+    if status in rejected:
+        return Report(Reason.NOT_EXECUTED, was_rejected(status))
+    return of_error("UnclearReply", status)
+
+
+def of_no_reply(cause: str, status: int | None, *, has_begun: bool) -> Report:
+    """Once a request's first byte may have left, no kind of error proves anything."""
+    if has_begun:
+        return of_error(cause, status)
+    return Report(Reason.NOT_EXECUTED, f"Nothing was sent ({cause}).")
 
 
 def _objection(refusal: NotExecutedFacts) -> str | None:

@@ -6,7 +6,7 @@ sent it, and other arguments get another, since a provider refuses a key that it
 
 import string
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 from uuid import UUID
 
@@ -28,6 +28,8 @@ class IdempotencyOptions:
     adopted: str | None = None
     """The key that unprotected code sends for this call."""
     format: KeyFormat = "hex"
+    keeps_first: bool = False
+    """For callers that invent a key at each try: the first attempt's is the adopted one."""
 
     def __post_init__(self) -> None:
         key = self.adopted
@@ -37,6 +39,13 @@ class IdempotencyOptions:
                 "with no space at either end. Give the one that the service sends today.",
                 reason="InvalidKey",
             )
+
+    def after(self, effect: Effect) -> "IdempotencyOptions":
+        """For the next attempt on that record."""
+        if not (self.keeps_first and _has_started(effect)):
+            return self
+        kept = (each.idempotency_key for each in reversed(_replaced_before(effect)))
+        return replace(self, adopted=next(filter(None, kept), effect.spec.attempt.idempotency_key))
 
     def first(self, namespace: str, key: str) -> str:
         return self.adopted or self.new(namespace, key, 1)

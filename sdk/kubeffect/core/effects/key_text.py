@@ -7,6 +7,7 @@ character that nobody sees gives one call a second key, so it is sent again.
 import re
 import unicodedata
 
+_MISSING_VALUE = r"<no value>|<nil>|\[object Object\]|(?:^|:)(?:null|NULL|None|undefined)(?::|$)"
 _TEMPLATES = {
     "a variable that no shell has expanded": (
         r"\$\{|\$[A-Z_][A-Z0-9_]|(?<![^\W_])\$[A-Za-z_]|`[a-z][^`]*`"
@@ -24,9 +25,7 @@ _TEMPLATES = {
             r"%[A-Za-z_][\w.]{2,}%(?![0-9A-Fa-f]{2})|%Y(?![a-z])",  # cmd, TeamCity, strftime
         ]
     ),
-    "a word that stands for a missing value": (
-        r"<no value>|<nil>|\[object Object\]|(?:^|:)(?:null|NULL|None|undefined)(?::|$)"
-    ),
+    "a word that stands for a missing value": _MISSING_VALUE,
 }
 _ADVICE = "Every call would get the same key. Have the scheduler or the shell fill it in."
 _BYTE_ORDER_MARKS = ("\ufeff", "\xef\xbb\xbf")
@@ -48,6 +47,11 @@ def objection(text: str) -> str | None:
             "mark."
         )
     return None
+
+
+def stands_for_nothing(text: str) -> bool:
+    """Whether it is what some language prints for a value that is missing."""
+    return re.search(_MISSING_VALUE, text) is not None
 
 
 def stray(text: str) -> str | None:

@@ -91,7 +91,10 @@ class KeyTemplate:
             literals[-1] += literal
             if field is None:
                 continue
-            if spec or conversion or not all(step.isidentifier() for step in field.split(".")):
+            name, *members = field.split(".")
+            # A member may be a header, such as X-Request-Id.
+            steps = (name, *(member.replace("-", "_") for member in members))
+            if spec or conversion or not all(step.isidentifier() for step in steps):
                 raise self._invalid("a placeholder is a plain name, like {id} or {order.id}")
             fields.append(field)
             literals.append("")
@@ -100,6 +103,10 @@ class KeyTemplate:
     @property
     def arguments(self) -> set[str]:
         return {placeholder.path[0] for placeholder in self._placeholders}
+
+    @property
+    def paths(self) -> list[tuple[str, ...]]:
+        return [placeholder.path for placeholder in self._placeholders]
 
     def fill(self, arguments: Mapping[str, object]) -> str:
         return self._start + "".join(

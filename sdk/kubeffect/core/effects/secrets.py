@@ -7,6 +7,11 @@ from typing import Any
 
 _MASK = re.compile(r"\*\*\*|redacted", re.IGNORECASE)
 _PASSWORD = re.compile(r"://[^/?#@:]*:([^/?#]+)@|[?&]password=([^&#]+)")
+_CREDENTIAL = re.compile(r"authorization|cookie|api[-_]?key|token|secret|password", re.IGNORECASE)
+
+
+def is_credential_header(name: str) -> bool:
+    return bool(_CREDENTIAL.search(name)) and "idempotency" not in name.lower()
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,10 @@
-"""The HTTP status or SMTP code that an error carries. Unlike its text, that holds no secret."""
+"""HTTP statuses and SMTP codes. Unlike an error's text, its code holds no secret."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+
+MAY_MEAN_REJECTED = (400, 401, 402, 403, 404, 405, 413, 415, 422, 429)
+"""A time-out, a conflict, a redirect and a server's error can each follow an act."""
 
 # Where the clients and SDKs in common use keep it.
 _PATHS = (
@@ -46,3 +49,7 @@ def _candidates(error: BaseException) -> Iterator[object]:
 
 def with_status(text: str, status: int | None) -> str:
     return text if status is None else f"{text} (status {status})"
+
+
+def was_rejected(status: int) -> str:
+    return f"The provider rejected the request with status {status}."

@@ -10,7 +10,7 @@ from kubeffect.store.postgres import packing, shape
 
 VERSION = 1
 """A library needs exactly its own. It is raised only when an older one could no longer work."""
-REVISION = 1
+REVISION = 2
 """Raised by any change to the SQL. A library needs its own, or a later one."""
 
 _SQL = files(__package__) / "sql"

@@ -1,0 +1,1 @@
+"""The HTTP proxy. `config` and `routes` need no extra, since `lint` reads them too."""

@@ -1,0 +1,132 @@
+"""The ASGI application: it lets a request in, finds its route, and sends the reply."""
+
+import asyncio
+import hmac
+import logging
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
+
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+
+from kubeffect.concurrency import ticks
+from kubeffect.core.effects import endings
+from kubeffect.engine import threads
+from kubeffect.engine.context import LedgerContext
+from kubeffect.proxy import headers, limits, metrics
+from kubeffect.proxy.config import ProxyConfig, Route
+from kubeffect.proxy.delivery import deliver
+from kubeffect.proxy.intents import intent_of
+from kubeffect.proxy.messages import Reply, Request
+from kubeffect.proxy.overrides import refuse_override
+from kubeffect.proxy.problems import SEE_LOG, Cause, Problem
+from kubeffect.proxy.protected import OUTCOMES, ProtectedRequest
+from kubeffect.proxy.routes import Match, UnclearPath, Unroutable
+from kubeffect.proxy.upstream import Forwarding, NoReply, Upstream
+
+T = TypeVar("T")
+log = logging.getLogger("kubeffect")
+
+_SMALL_BODY_BYTES = 16 * 1024
+
+
+class App:
+    def __init__(
+        self, config: ProxyConfig, ledger: LedgerContext, upstream: Upstream, token: bytes
+    ) -> None:
+        self._config, self._ledger, self._token = config, ledger, token
+        self._router = config.router()
+        self._forwardings = [Forwarding(upstream, config, route) for route in config.routes]
+        self._open = limits.OpenRequests(config.limits)
+        metrics.OPEN.set_function(lambda: self._open.count)
+
+    async def __call__(
+        self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable
+    ) -> None:
+        began, route = ticks(), None
+        with ExitStack() as stack:
+            try:
+                fields = headers.decoded(scope["headers"])
+                match = self._admit(scope, fields)
+                route = self._config.routes[match.index]
+                body = await stack.enter_context(self._open.one_more()).read_body(fields, receive)
+                reply = await self._answer(_request(scope, fields, body), match)
+            except (Exception, asyncio.CancelledError) as error:
+                reply = _as_problem(error).reply()
+            _count(route, reply, ticks() - began)
+            await deliver(reply, scope["method"], receive, send)
+
+    def _admit(self, scope: HTTPScope, fields: headers.Headers) -> Match:
+        given = headers.joined(fields, headers.TOKEN).encode("latin-1")
+        if self._token and not hmac.compare_digest(given, self._token):
+            raise Problem(Cause.NO_TOKEN, "Send it in the header Kubeffect-Token.")
+        limits.require_small_head(scope)
+        try:
+            return self._router.find(scope["method"], scope["raw_path"].decode("ascii"))
+        except Unroutable as error:
+            cause = Cause.UNCLEAR_ROUTE if isinstance(error, UnclearPath) else Cause.NO_ROUTE
+            raise Problem(cause, str(error)) from None
+
+    async def _answer(self, request: Request, match: Match) -> Reply:
+        forwarding = self._forwardings[match.index]
+        await _parsing(request, partial(refuse_override, request, match))
+        if (action := forwarding.route.action) is None:
+            return await _pass_through(forwarding, request)
+        try:
+            intent = await _parsing(request, partial(intent_of, request, self._config, match))
+        except Problem as problem:
+            if not await threads.in_thread(partial(self._ledger.observes, action)):
+                raise
+            log.warning(
+                "A request of %s is sent with no record, since its policy only observes. "
+                "Enforce would refuse it: %s",
+                action,
+                problem.detail,
+            )
+            reply = await _pass_through(forwarding, request)
+            ending = endings.of_reply(reply.status, forwarding.route.rejected)
+            reply.headers.append((headers.OUTCOME, OUTCOMES[ending.reason]))
+            return reply
+        return await ProtectedRequest(self._ledger, forwarding, request, intent).answer()
+
+
+def _request(scope: HTTPScope, fields: headers.Headers, body: bytes) -> Request:
+    path, query = scope["raw_path"].decode("ascii"), scope["query_string"].decode("ascii")
+    if "#" in query:
+        raise Problem(Cause.UNREADABLE_REQUEST, "Its query holds a `#`. Escape that as %23.")
+    context = headers.joined(fields, headers.CONTEXT)
+    return Request(scope["method"], path, query, headers.forwarded(fields), body, context)
+
+
+async def _parsing(request: Request, parse: Callable[[], T]) -> T:
+    """A large body would hold up every other request."""
+    return parse() if len(request.body) <= _SMALL_BODY_BYTES else await asyncio.to_thread(parse)
+
+
+async def _pass_through(forwarding: Forwarding, request: Request) -> Reply:
+    answer = await forwarding.streamed(request)
+    if isinstance(answer, NoReply):
+        log.warning("%s got no reply: %s", forwarding.route.match, answer.explanation)
+        raise Problem(*answer.problem, "not_sure_if_saved" if answer.has_begun else "did_not_run")
+    answer.result = "passed"
+    return answer
+
+
+def _as_problem(error: BaseException) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, asyncio.CancelledError):
+        return Problem(Cause.STOPPING, "It was not sent. Send it again later.", "not_sure_if_saved")
+    # Never the error's text, which may quote the request.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("A request failed with %s. Report this as a bug.\n%s", type(error).__name__, frames)
+    return Problem(Cause.INTERNAL_ERROR, SEE_LOG, "not_sure_if_saved")
+
+
+def _count(route: Route | None, reply: Reply, seconds: float) -> None:
+    match, action = (route.match, route.action or "") if route else ("", "")
+    outcome = headers.joined(reply.headers, headers.OUTCOME)
+    metrics.REQUESTS.labels(match, action, reply.result, outcome).inc()
+    metrics.DURATION.labels(match).observe(seconds)

@@ -1,0 +1,107 @@
+"""Starting the proxy, and stopping it without losing an outcome."""
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+import socket
+from contextlib import suppress
+from datetime import timedelta
+
+import uvicorn
+
+from kubeffect.core.policy.evaluation import Denial
+from kubeffect.engine.context import LedgerContext
+from kubeffect.errors import LedgerUnavailable, SetupError
+from kubeffect.listening import Address
+from kubeffect.proxy import limits, metrics, traces
+from kubeffect.proxy.app import App
+from kubeffect.proxy.config import ProxyConfig
+from kubeffect.proxy.upstream import Upstream
+
+log = logging.getLogger("kubeffect")
+
+TOKEN_VARIABLE = "KUBEFFECT_PROXY_TOKEN"
+# Longer than clients and load balancers keep a connection idle, so that it is they who close it.
+_IDLE_SECONDS = 620
+_REPORTING_SECONDS = 3
+
+
+def run(
+    config: ProxyConfig,
+    ledger: LedgerContext,
+    address: Address,
+    metrics_address: Address | None,
+    grace: timedelta,
+) -> None:
+    token = os.fsencode(os.environ.get(TOKEN_VARIABLE, "").strip())
+    if not (token or address.ip.is_loopback):
+        raise SetupError(
+            f"Whoever reaches {address.ip} could use up keys and read stored replies. Set "
+            f"{TOKEN_VARIABLE}, and have callers send it in the header Kubeffect-Token."
+        )
+    # These quote what they cannot parse.
+    for name in ("python_multipart", "opentelemetry.trace"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    _allow_many_connections()
+    traces.export_if_configured()
+    upstream = Upstream(config)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            App(config, ledger, upstream, token),
+            interface="asgi3",
+            http="h11",  # The other parser takes headers of any size.
+            h11_max_incomplete_event_size=4 * limits.MAX_HEADER_BYTES,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,  # A query may hold a credential.
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=int(grace.total_seconds()),
+        )
+    )
+    # uvicorn hears these only once it has started, and sends them again when it has stopped.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with address.listen() as listener:
+        _read_policies(config, ledger)
+        if metrics_address:
+            log.info("Metrics are at %s", metrics.serve(metrics_address))
+        log.info("Listening on %s, for %s", address.url(listener), config.upstream)
+        asyncio.run(_serve(server, listener, upstream))
+
+
+async def _serve(server: uvicorn.Server, listener: socket.socket, upstream: Upstream) -> None:
+    await server.serve([listener])
+    # The grace has ended, or a second Ctrl-C has cut it short. Each request now reports its end.
+    if unfinished := set(server.server_state.tasks):
+        for task in unfinished:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.wait(unfinished, timeout=_REPORTING_SECONDS)
+    await upstream.close()
+
+
+def _allow_many_connections() -> None:
+    """A request takes two, and the usual soft limit is 1,024 files."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _read_policies(config: ProxyConfig, ledger: LedgerContext) -> None:
+    """It starts whatever this finds, since the ledger and its policies may come later."""
+    try:
+        with ledger.explained():
+            ledger.user()
+            ledger.policies.refresh(ledger.deadline())
+    except LedgerUnavailable as error:
+        log.warning("Protected routes get 503 until this is mended: %s", error)
+        return
+    for action in sorted({route.action for route in config.routes if route.action}):
+        if isinstance(denial := ledger.policies.governing(action), Denial):
+            log.warning("Requests of %s get 403: %s", action, denial.message)
