@@ -21,7 +21,7 @@ _namespace = click.option(
 @_namespace
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 def lint(paths: tuple[str, ...], namespace: str, strict: bool) -> None:
-    """Check policies and verifiers, without a cluster.
+    """Check policies, verifiers and the proxy's files, without a cluster.
 
     A PATH is a file, a folder, or - for standard input. Exits with 1 if there is an error.
     """
@@ -30,7 +30,9 @@ def lint(paths: tuple[str, ...], namespace: str, strict: bool) -> None:
     result = linter.lint(paths, namespace)
     errors, warnings = result.count("error"), result.count("warning")
     counts = f"{counted(errors, 'error')}, {counted(warnings, 'warning')}"
-    summary = f"Checked {counted(len(result.objects), 'object')}: {counts}."
+    checked = {"object": len(result.objects), "proxy file": len(result.proxies)}
+    what = " and ".join(counted(count, noun) for noun, count in checked.items() if count)
+    summary = f"Checked {what or '0 objects'}: {counts}."
     click.echo("\n".join([*result.lines(), summary]))
     if errors or (strict and warnings):
         raise SystemExit(1)

@@ -18,6 +18,7 @@ from kubeffect.manifests.files import Document
 MAX_DEPTH = 32
 
 _INCLUDES = ("resources", "bases", "components")
+_GENERATORS = ("configMapGenerator", "secretGenerator")
 _PATCHES = ("patches", "patchesStrategicMerge", "patchesJson6902")
 _REWRITES = ("namePrefix", "nameSuffix", "replacements", "transformers", "generators", "helmCharts")
 
@@ -26,6 +27,8 @@ _REWRITES = ("namePrefix", "nameSuffix", "replacements", "transformers", "genera
 class Bundle:
     documents: list[tuple[Document, str | None]] = field(default_factory=list)
     """Ours, each with the namespace that a kustomization gives it."""
+    files: list[tuple[str, str | None]] = field(default_factory=list)
+    """The same for every file that may hold a proxy's."""
     patches: list[Document] = field(default_factory=list)
     unrendered: list[Diagnostic] = field(default_factory=list)
     included: set[tuple[str, str | None]] = field(default_factory=set)
@@ -45,10 +48,13 @@ def bundles(paths: Sequence[str], loader: ManifestLoader) -> list[Bundle]:
     roots = [bundle for file, bundle in built.items() if file not in included]
     # What only a circle of kustomizations includes belongs to no root, and is still checked.
     taken = {file for bundle in roots for file, _ in bundle.included}
+    generated = {identity(file) for bundle in roots for file, _ in bundle.files}
     loose = Bundle()
     for file in files:
         if identity(file) not in taken:
             loose.documents += ((each, None) for each in loader.documents(file) if is_ours(each))
+            if identity(file) not in generated:
+                loose.files.append((file, None))
     return [*roots, loose]
 
 
@@ -61,6 +67,7 @@ def _include(
         bundle.included.add((identity(file), namespace))
     if Path(file).name not in KUSTOMIZATIONS:
         bundle.documents += ((each, namespace) for each in loader.documents(file) if is_ours(each))
+        bundle.files.append((file, namespace))
         return
     above = (*above, identity(file))
     for kustomization in loader.documents(file):
@@ -71,10 +78,22 @@ def _include(
                 _include(bundle, target, inner, loader, above)
             else:
                 bundle.unrendered.append(_unrendered(kustomization, where))
-        _note_changes(bundle, kustomization, loader)
+        bundle.files += _generated(kustomization, inner)
+        _note_changes(bundle, kustomization, inner, loader)
 
 
-def _note_changes(bundle: Bundle, kustomization: Document, loader: ManifestLoader) -> None:
+def _generated(kustomization: Document, namespace: str | None) -> Iterator[tuple[str, str | None]]:
+    for _, generator in _entries(kustomization, _GENERATORS):
+        if isinstance(generator, dict) and isinstance(generator.get("files"), list):
+            own = str(generator.get("namespace") or "") or None
+            for entry in generator["files"]:  # Each is `path` or `name=path`.
+                if file := _beside(kustomization.file, str(entry).rpartition("=")[2]):
+                    yield file, namespace or own
+
+
+def _note_changes(
+    bundle: Bundle, kustomization: Document, namespace: str | None, loader: ManifestLoader
+) -> None:
     changes = [name for name in _REWRITES if kustomization.data.get(name)]
     has_ours: dict[str, bool] = {}
     for where, entry in _entries(kustomization, _PATCHES):
@@ -85,6 +104,7 @@ def _note_changes(bundle: Bundle, kustomization: Document, loader: ManifestLoade
             ours = [each for each in loader.documents(file) if is_ours(each)]
             has_ours[identity(file)] = bool(ours)
             bundle.patches += ours
+            bundle.files.append((file, namespace))
         if (file and has_ours[identity(file)]) or _may_reach_ours(patch):
             changes.append(where)
     bundle.unrendered += (_unrendered(kustomization, where) for where in changes)

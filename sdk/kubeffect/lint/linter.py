@@ -13,11 +13,13 @@ from kubeffect.core.diagnostics import validation, warnings
 from kubeffect.core.messages.diagnostic import Code, Diagnostic
 from kubeffect.core.messages.display import visible
 from kubeffect.core.verification import profiles
-from kubeffect.lint import objects
+from kubeffect.lint import objects, proxy_policies
 from kubeffect.lint.bundles import Bundle, bundles
 from kubeffect.lint.loader import STDIN, ManifestLoader
 from kubeffect.lint.objects import CheckedObject
-from kubeffect.manifests.files import Document, suggestion
+from kubeffect.lint.proxy_files import ProxyFile
+from kubeffect.lint.proxy_policies import Policies
+from kubeffect.manifests.files import STDIN_NAME, Document, suggestion
 
 Severity = Literal["error", "warning", "note"]
 
@@ -37,6 +39,9 @@ _SEVERITIES: dict[Code, Severity] = {
     Code.UNUSED_SETTING: "warning",
     Code.SILENT_DOUBTS: "warning",
     Code.PLAIN_CREDENTIAL: "warning",
+    Code.NO_POLICY: "warning",
+    Code.ROUTE_MISMATCH: "warning",
+    Code.SHARED_KEY: "warning",
 }
 _VERIFIER_FIELD = "spec.verification.verifier"
 _MAX_MESSAGE = 1000
@@ -51,6 +56,7 @@ class LintResult:
     policies: list[tuple[Document, EffectPolicy, EffectVerifier | None]] = field(
         default_factory=list
     )
+    proxies: dict[int, ProxyFile] = field(default_factory=dict)
     raised_to_error: tuple[Code, ...] = ()
 
     def severity(self, code: Code) -> Severity:
@@ -71,19 +77,25 @@ class LintResult:
 def lint(paths: Sequence[str], namespace: str = "default") -> LintResult:
     """`namespace` is that of the objects to which nothing gives one."""
     result, loader = LintResult(), ManifestLoader()
-    for bundle in bundles(paths, loader):
-        _lint_bundle(result, bundle, namespace)
-    result.diagnostics.update(loader.diagnostics)
-    if not result.objects:
-        _found_nothing(result, paths, "EffectPolicy or EffectVerifier")
+    found = bundles(paths, loader)
+    policies = [_lint_bundle(result, bundle, namespace) for bundle in found]
+    for bundle, own in zip(found, policies, strict=True):
+        # A kustomization with policies is judged alone. The last bundle is of loose files.
+        near = [own] if own and bundle is not found[-1] else policies
+        for file, given in bundle.files:
+            for proxy in loader.proxies(file):
+                _lint_proxy(result, proxy, given or proxy.namespace, near)
+    result.diagnostics.update(loader.diagnostics, loader.proxy_diagnostics)
+    if not (result.objects or result.proxies):
+        _found_nothing(result, paths, "EffectPolicy, EffectVerifier or proxy's file")
     return result
 
 
 def certify(paths: Sequence[str], profile: Profile, namespace: str = "default") -> LintResult:
     """It passes if the result has no error."""
     result = lint(paths, namespace)
-    # With either, what would be applied is not known.
-    result.raised_to_error = (Code.NOT_RENDERED, Code.DUPLICATE_OBJECT)
+    # With any of these, what would govern an action is not known.
+    result.raised_to_error = (Code.NOT_RENDERED, Code.DUPLICATE_OBJECT, Code.NO_POLICY)
     said_below = (Code.VERIFIER_MISSING, Code.NOT_ENFORCED)
     result.diagnostics = {each for each in result.diagnostics if each.code not in said_below}
     for document, policy, verifier in result.policies:
@@ -100,23 +112,52 @@ def _found_nothing(result: LintResult, paths: Sequence[str], wanted: str) -> Non
     if not result.count("error"):
         others = ", nor do the other paths" if len(paths) > 1 else ""
         message = f"holds no {wanted}{others}. Name the folder that has your manifests."
-        first = "stdin" if paths[0] == STDIN else paths[0]
+        first = STDIN_NAME if paths[0] == STDIN else paths[0]
         result.diagnostics.add(Diagnostic(Code.NOTHING_TO_CHECK, "", message, first))
 
 
-def _lint_bundle(result: LintResult, bundle: Bundle, default: str) -> None:
+def _lint_bundle(result: LintResult, bundle: Bundle, default: str) -> dict[str, Policies]:
+    """Gives its valid policies, by namespace."""
     by_namespace: dict[str, list[CheckedObject]] = defaultdict(list)
     for document, namespace in bundle.documents:
         checked = result.objects.get(id(document)) or objects.check(document)
         result.objects[id(document)] = checked
         result.diagnostics.update(checked.diagnostics)
-        by_namespace[namespace or checked.namespace or default].append(checked)
+        by_namespace[namespace or document.namespace or default].append(checked)
     for patch in bundle.patches:
         result.diagnostics.update(objects.check_patch(patch))
     if bundle.documents or bundle.patches:
         result.diagnostics.update(bundle.unrendered)
     for together in by_namespace.values():
         _lint_namespace(result, together)
+    policies = {
+        name: [(o.document, o.resource) for o in together if isinstance(o.resource, EffectPolicy)]
+        for name, together in by_namespace.items()
+    }
+    return {name: found for name, found in policies.items() if found}
+
+
+def _lint_proxy(
+    result: LintResult, proxy: ProxyFile, namespace: str | None, near: list[dict[str, Policies]]
+) -> None:
+    result.proxies[id(proxy)] = proxy
+    result.diagnostics.update(proxy.diagnostics)
+    # A policy that is there but invalid has been reported, and is not missing as well.
+    is_invalid = (
+        o.document.kind == "EffectPolicy" and not o.resource for o in result.objects.values()
+    )
+    if not any(near) or any(is_invalid):
+        return
+    # Where it runs may not be known, so it is judged by the policies that fit it best.
+    candidates = [
+        found for each in near for name, found in each.items() if namespace in (name, None)
+    ]
+    judged = [list(proxy_policies.misfits(proxy, found)) for found in candidates or [[]]]
+    result.diagnostics.update(min(judged, key=_badness))
+
+
+def _badness(misfits: list[Diagnostic]) -> tuple[int, int]:
+    return sum(each.code is Code.NO_POLICY for each in misfits), len(misfits)
 
 
 def _lint_namespace(result: LintResult, together: list[CheckedObject]) -> None:

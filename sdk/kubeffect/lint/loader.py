@@ -6,16 +6,18 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from kubeffect.core.messages.diagnostic import Code, Diagnostic
+from kubeffect.lint import proxy_files
+from kubeffect.lint.proxy_files import ProxyFile
 from kubeffect.manifests import files
 from kubeffect.manifests.files import BadManifest, Document
 
 STDIN = "-"
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _MENTION = re.compile(rb"kubeffect|effectpolic|effectverif", re.IGNORECASE)
 _OUR_OBJECT = re.compile(rb"apiVersion\W+kubeffect|kind\W+Effect", re.IGNORECASE)
 _CHUNK, _OVERLAP = 2**20, 64
@@ -26,7 +28,10 @@ class ManifestLoader:
 
     def __init__(self) -> None:
         self.diagnostics: list[Diagnostic] = []
+        self.proxy_diagnostics: list[Diagnostic] = []
+        """Of unread files that may hold a proxy's, but no policy."""
         self._documents: dict[str, list[Document]] = {}
+        self._proxies: dict[str, list[ProxyFile]] = {}
         self._named: set[str] = set()
 
     def find(self, path: str) -> Iterator[str]:
@@ -37,7 +42,7 @@ class ManifestLoader:
         for folder, folders, names in os.walk(path, onerror=self._cannot_list):
             folders[:] = sorted(f for f in folders if f[0] != "." and f != "node_modules")
             for file in (Path(folder, name) for name in sorted(names) if name[0] != "."):
-                is_manifest = file.suffix.lower() in _SUFFIXES or file.name in KUSTOMIZATIONS
+                is_manifest = file.suffix.lower() in files.SUFFIXES or file.name in KUSTOMIZATIONS
                 if is_manifest and os.path.isfile(file):
                     yield str(file)
 
@@ -51,20 +56,34 @@ class ManifestLoader:
                 self.diagnostics += error.diagnostics
         return self._documents[key]
 
+    def proxies(self, file: str) -> list[ProxyFile]:
+        key = identity(file)
+        if key not in self._proxies:
+            is_read = key in self._documents or _may_hold_a_proxy(file)
+            self._proxies[key] = list(proxy_files.among(self.documents(file))) if is_read else []
+        return self._proxies[key]
+
     def _read(self, file: str, *, is_named: bool) -> list[Document]:
         if _is_helm_template(file):
-            if _holds(file, _OUR_OBJECT):
-                message = "is a Helm template. Pipe `helm template` to this command as `-`."
-                self.diagnostics.append(Diagnostic(Code.NOT_RENDERED, "", message, file))
+            message = "is a Helm template. Pipe `helm template` to this command as `-`."
+            self._skip(file, Diagnostic(Code.NOT_RENDERED, "", message, file))
             return []
         # A repository holds much YAML that is no manifest, and need not parse as one.
         is_needed = is_named or Path(file).name in KUSTOMIZATIONS
         try:
-            return files.read(file) if is_needed or _holds(file, _MENTION) else []
-        except BadManifest:
-            if is_needed or _holds(file, _OUR_OBJECT):
+            is_likely = is_needed or _holds(file, _MENTION) or _may_hold_a_proxy(file)
+            return files.read(file) if is_likely else []
+        except BadManifest as error:
+            if is_needed:
                 raise
+            self._skip(file, *error.diagnostics)
             return []
+
+    def _skip(self, file: str, *why: Diagnostic) -> None:
+        if _holds(file, _OUR_OBJECT):
+            self.diagnostics += why
+        elif proxy_files.is_named_like_one(file) and _may_hold_a_proxy(file):
+            self.proxy_diagnostics += why
 
     def _cannot_list(self, error: OSError) -> None:
         message = f"cannot be read: {error.strerror}."
@@ -79,6 +98,10 @@ def _is_helm_template(file: str) -> bool:
     folders = (folder for folder in Path(file).absolute().parents if folder.name == "templates")
     is_in_chart = file != STDIN and any(os.path.isfile(f.parent / "Chart.yaml") for f in folders)
     return is_in_chart and os.path.isfile(file) and _holds(file, re.compile(rb"\{\{"))
+
+
+def _may_hold_a_proxy(file: str) -> bool:
+    return proxy_files.may_be_one(partial(_holds, file))
 
 
 def _holds(file: str, pattern: re.Pattern[bytes]) -> bool:

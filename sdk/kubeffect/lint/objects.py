@@ -25,11 +25,6 @@ class CheckedObject:
     resource: PolicyOrVerifier | None = None
     """The policy or verifier, if it is valid."""
 
-    @property
-    def namespace(self) -> str | None:
-        metadata = self.document.data.get("metadata")
-        return str(metadata.get("namespace") or "") or None if isinstance(metadata, dict) else None
-
 
 def is_ours(document: Document) -> bool:
     """With room for a misspelling, which would otherwise pass as some other program's object."""

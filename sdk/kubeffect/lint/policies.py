@@ -35,7 +35,7 @@ def _read(paths: Sequence[str]) -> list[tuple[str | None, Document, EffectPolicy
             checked = objects.check(document)
             errors += checked.diagnostics if document.kind != "EffectVerifier" else []
             if isinstance(checked.resource, EffectPolicy):
-                read.append((namespace or checked.namespace, document, checked.resource))
+                read.append((namespace or document.namespace, document, checked.resource))
     if errors := [*reader.diagnostics, *errors]:
         raise BadManifest(*errors)
     return read

@@ -20,6 +20,8 @@ from kubeffect.manifests.yaml_tree import InvalidYaml, Node, parse
 from kubeffect.text import NotText, decode
 
 MAX_FILE_BYTES = 4 * 2**20
+STDIN_NAME = "stdin"
+SUFFIXES = (".yaml", ".yml", ".json")
 _MAX_PITFALLS = 100
 # Room for any name that Kubernetes allows. A path is copied for each value below it.
 _MAX_PATH_LENGTH = 500
@@ -56,6 +58,11 @@ class Document:
     def name(self) -> str:
         metadata = self.data.get("metadata")
         return str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+
+    @property
+    def namespace(self) -> str | None:
+        metadata = self.data.get("metadata")
+        return str(metadata.get("namespace") or "") or None if isinstance(metadata, dict) else None
 
     def line_of(self, field: str) -> int:
         """For a field that is not there, the line of the nearest one that would hold it."""
@@ -97,21 +104,27 @@ def read(file: str) -> list[Document]:
     """Every object in a YAML or JSON file, of any kind, with Lists opened. `-` is stdin."""
     try:
         if file == "-":
-            return documents(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "stdin", is_written=True)
+            content = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+            return documents(content, STDIN_NAME, is_written=True)
         with Path(file).open("rb") as opened:
             return documents(opened.read(MAX_FILE_BYTES + 1), file, is_written=True)
     except OSError as error:
         raise bad_file(file, f"cannot be read: {error.strerror}.") from None
 
 
-def documents(content: bytes, file: str, *, is_written: bool = False) -> list[Document]:
-    """Pitfalls are looked for only if it `is_written` by a person, and not dumped from Python."""
+def documents(
+    content: bytes, file: str, *, is_written: bool = False, lines_before: int = 0
+) -> list[Document]:
+    """Pitfalls are looked for only if it `is_written` by a person, and not dumped from Python.
+
+    `lines_before` is for a text that is a part of its file.
+    """
     if len(content) > MAX_FILE_BYTES:
         raise bad_file(file, f"is larger than {MAX_FILE_BYTES // 2**20} MiB. Split it.")
     try:
         # Files that were joined have a byte order mark where each began.
         text = re.sub("(\r\n?|\n)\ufeff?", "\n", decode(content))
-        nodes = [node for root in parse(text) for node in _objects(root)]
+        nodes = [node for root in parse(text, lines_before) for node in _objects(root)]
     except NotText as error:
         raise bad_file(file, f"{error.cause}. {error.advice}.", error.line) from None
     except InvalidYaml as error:
@@ -123,8 +136,17 @@ def documents(content: bytes, file: str, *, is_written: bool = False) -> list[Do
 
 
 def _pitfalls(node: Node, following: Node | None) -> tuple[Diagnostic, ...]:
-    found = islice(yaml_pitfalls.in_object(node, following), _MAX_PITFALLS)
-    return tuple(Diagnostic(Code.MISLEADING_YAML, field_path(steps), why) for steps, why in found)
+    return _misleading(yaml_pitfalls.in_object(node, following))
+
+
+def pitfalls_in(document: Document) -> tuple[Diagnostic, ...]:
+    """In any of its fields, for a document that has no kind."""
+    return _misleading(yaml_pitfalls.within((), document.node))
+
+
+def _misleading(found: Iterable[tuple[yaml_pitfalls.Steps, str]]) -> tuple[Diagnostic, ...]:
+    first = islice(found, _MAX_PITFALLS)
+    return tuple(Diagnostic(Code.MISLEADING_YAML, field_path(steps), why) for steps, why in first)
 
 
 def _objects(node: Node) -> Iterator[Node]:
@@ -137,7 +159,7 @@ def _objects(node: Node) -> Iterator[Node]:
         else:
             yield node
     elif node.value is not None:
-        raise InvalidYaml(node.line, "expected an object with fields, such as `kind: ...`.")
+        raise InvalidYaml(node.line, "expected an object with fields, each written `name: value`.")
 
 
 def field_path(steps: Iterable[str | int], path: str = "") -> str:

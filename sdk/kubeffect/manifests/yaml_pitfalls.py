@@ -1,6 +1,7 @@
-"""YAML in a policy or a verifier that is valid, and means something other than it appears to.
+"""YAML that is valid, and means something other than it appears to.
 
-The API server cannot refuse these: it gets only what kubectl made of the text.
+The API server cannot refuse these in a policy or a verifier: it gets only what kubectl made of
+the text.
 """
 
 import re
@@ -13,7 +14,8 @@ Steps = tuple[str | int, ...]
 
 _KINDS = ("EffectPolicy", "EffectVerifier")
 NULL = "is null, which counts as leaving it out. Give it a value, or remove it."
-_EMPTY = "is empty, which counts as leaving it out. Fill it in or remove it."
+EMPTY = "is empty, which counts as leaving it out. Fill it in or remove it."
+_HASH = "YAML takes ` #` for the start of a comment. Put the whole value in quotes."
 
 _CEL_FIELDS = {"when", *VARIABLES}
 _ONE_LINE_FIELDS = {"key", "prefix", "path", "name", "namespace", "parameters", "labels"}
@@ -21,7 +23,7 @@ _ONE_LINE_FIELDS = {"key", "prefix", "path", "name", "namespace", "parameters", 
 _CEL_COMMENT = re.compile(r"""'(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?|(//.*)""")
 _SQL_COMMENT = re.compile(r"""'[^']*+'?|"[^"]*+"?|(--.*)""")
 # A placeholder, or one of PostgreSQL's operators on JSON.
-_NO_COMMENT = re.compile(r"\s+#(?: *\{\w[\w.]*\}|>|- )")
+_NO_COMMENT = re.compile(r"\s+#(?:(?: *|\S*)\{\w[-\w.]*\}|>|- )")
 _LONGEST_FIELD = 16384  # The schema refuses more.
 _OCTAL = re.compile(r"[-+]?0[0-9_]+")
 
@@ -31,24 +33,26 @@ def in_object(root: Node, following: Node | None) -> Iterator[tuple[Steps, str]]
     if root.value.get("kind") not in _KINDS:
         return
     if "spec" in root.children:
-        yield from _within(("spec",), root.children["spec"])
+        yield from within(("spec",), root.children["spec"])
     if following and following.children and not {"kind", "apiVersion"} & set(following.children):
         cut = f"a `---` cuts it off from the fields on line {following.line}. Remove the `---`."
         yield ("spec",), cut
 
 
-def _within(steps: Steps, node: Node) -> Iterator[tuple[Steps, str]]:
+def within(steps: Steps, node: Node) -> Iterator[tuple[Steps, str]]:
     if message := _pitfall(steps, node):
         yield steps, message
     for step, child in node.children.items():
-        yield from _within((*steps, step), child)
+        yield from within((*steps, step), child)
 
 
 def _pitfall(steps: Steps, node: Node) -> str | None:
     if node.has_bare_tag:
         return "YAML drops a `!` that stands before a value. Put the whole value in quotes."
     if node.value is None:
-        return NULL if node.source else _EMPTY
+        if _NO_COMMENT.match(node.rest_of_line):
+            return _HASH
+        return NULL if node.source else EMPTY
     if node.is_before_merge:
         return "kubectl lets the `<<` after it override it. Put the `<<` first."
     if type(node.value) is int and _OCTAL.fullmatch(node.source):
@@ -58,7 +62,7 @@ def _pitfall(steps: Steps, node: Node) -> str | None:
 
 def _in_text(steps: Steps, node: Node) -> str | None:
     if _NO_COMMENT.match(node.rest_of_line):
-        return "YAML takes ` #` for the start of a comment. Put the whole value in quotes."
+        return _HASH
     if node.value.endswith("\n") and _ONE_LINE_FIELDS & set(steps[-2:]):
         return "it ends in a line break, which would be part of it. Write it on one line."
     if (steps[-1] == "query" and _swallows_a_line(node, _SQL_COMMENT)) or (

@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML, AliasEvent, MappingNode, ScalarNode
 from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.reader import Reader, ReaderError
 from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
 
@@ -30,6 +30,7 @@ _HINTS = {
     "\xa0": " Replace the non-breaking space on this line or the one before.",
     "```": " Remove the Markdown fence.",
 }
+_USUAL_HINT = " Check its indentation, and quote a value that holds `{`, `*` or `: `."
 
 
 class InvalidYaml(Exception):
@@ -53,28 +54,30 @@ class Node:
     """A later `<<` has another value for this field."""
 
 
-def parse(text: str) -> list[Node]:
+def parse(text: str, lines_before: int = 0) -> list[Node]:
     """One node for each document. Raises `InvalidYaml`."""
     yaml: Any = YAML(typ="safe", pure=True)
     yaml.Scanner, yaml.Resolver, yaml.Composer = _KubectlScanner, _Yaml11Resolver, _NodeComposer
+    yaml.Reader = Reader
+    yaml.reader.line = lines_before
     if _is_json(text):
         yaml.Composer, text = _JsonComposer, text.replace("\t", " ")
     elif found := _UNICODE_LINE_BREAK.search(text):
         message = (
             f"holds the line break U+{ord(found[0]):04X}. Remove it, or write it as an escape."
         )
-        raise InvalidYaml(text.count("\n", 0, found.start()) + 1, message)
+        raise InvalidYaml(lines_before + text.count("\n", 0, found.start()) + 1, message)
     try:
         return list(yaml.compose_all(text))
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
-        near = "".join(text.split("\n")[max(line - 2, 0) : line])
-        hint = "".join(hint for sign, hint in _HINTS.items() if sign in near)
+        near = "".join(text.split("\n")[max(line - lines_before - 2, 0) : line - lines_before])
+        hint = "".join(hint for sign, hint in _HINTS.items() if sign in near) or _USUAL_HINT
         # A tag handle may be the start of a value, which no error quotes.
         problem = re.sub("(?<=tag handle) .*", "", error.problem or error.context)
         raise InvalidYaml(line, f"is not valid YAML or JSON: {problem}.{hint}") from None
     except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = lines_before + text.count("\n", 0, error.position) + 1
         raise InvalidYaml(line, "holds a control character. Remove it.") from None
     except (AssertionError, OverflowError, ValueError):
         raise InvalidYaml(None, "has a %YAML line or a \\U escape that is not valid.") from None
@@ -207,7 +210,9 @@ def _fields(pairs: list[tuple[Node, Node]]) -> dict[str, Node]:
         if first := fields.get(key.value):
             message = f"the key {key.value:.80} is also on line {first.line}. Remove one."
             raise InvalidYaml(key.line, message)
-        fields[key.value] = replace(value, line=key.line)
+        # An empty value has no place of its own.
+        rest = key.rest_of_line.removeprefix(":") if value.value is None else value.rest_of_line
+        fields[key.value] = replace(value, line=key.line, rest_of_line=rest)
     return _merged(fields) if any(key.source == "<<" for key, _ in pairs) else fields
 
 

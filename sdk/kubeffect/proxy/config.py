@@ -1,89 +1,122 @@
-"""The proxy's file: its upstream, who calls it, and which routes are protected."""
+"""The proxy's file: its upstream, who calls it, and which routes are protected.
 
+A message never quotes a value, which may be a secret in the wrong place.
+"""
+
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated
+from itertools import islice
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StrictInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    ValidationInfo,
+)
+from pydantic_core import ErrorDetails
 
-from kubeffect.api.base import Model
-from kubeffect.api.times import Duration
+from kubeffect.api.base import Json, Model
+from kubeffect.api.effect import MAX_ACTION_LENGTH, MAX_KEY_LENGTH
 from kubeffect.core.effects.keys import KeyTemplate, check_action
-from kubeffect.core.effects.secrets import is_credential_header
 from kubeffect.core.effects.status_codes import MAY_MEAN_REJECTED
-from kubeffect.manifests import files
+from kubeffect.core.messages.diagnostic import Code, Diagnostic
+from kubeffect.manifests import files, settings_file, yaml_pitfalls
 from kubeffect.manifests.files import BadManifest, Document
-from kubeffect.proxy import headers
+from kubeffect.manifests.settings_file import Timeout
+from kubeffect.proxy import config_checks as checks
+from kubeffect.proxy.config_checks import Mistake
 from kubeffect.proxy.routes import Pattern, Router
 
+M = TypeVar("M", bound=Model)
+log = logging.getLogger("kubeffect")
+
 MAX_ROUTES = 256
+MAX_BODY_BYTES = 16 * 2**20
+MAX_OPEN_REQUESTS = 10_000
+_MAX_ERRORS = 1000
+
+# What each field takes, for whoever left it out or wrote something else.
+_EXPECTED = {
+    "upstream": "a URL like https://pay.example.com, with no credential, query or variable",
+    "callers": "`one`, or a list of the headers that tell callers apart, like [Authorization]",
+    "routes": f"a list of 1 to {MAX_ROUTES} routes, each begun like `- match: POST /v1/refunds`",
+    "match": "one method and one path, like POST /v1/refunds",
+    "action": f"a name like payments.refund: up to {MAX_ACTION_LENGTH} letters, digits and ._:/-",
+    "key": f'a template in quotes, like "refund:{{body.id}}", up to {MAX_KEY_LENGTH:,} characters',
+    "ignore": "a list of fields, like [body.sent_at, query.nonce]",
+    "headers": "a list of the names of headers, like [Stripe-Account]",
+    "rejected": "a list of statuses, like [400, 402]",
+    "timeout": "a duration from 1s to 1h, like 30s or 2m",
+    "passThrough": "true or false, with no quotes",
+    "reuseConnections": "true or false, with no quotes",
+    "limits": "an object, like {bodyBytes: 1048576, openRequests: 500}",
+    "bodyBytes": f"a number from 1 to {MAX_BODY_BYTES}, with no unit",
+    "openRequests": f"a number from 1 to {MAX_OPEN_REQUESTS}",
+}
 _HOST_AND_PATH = re.compile(
     r"(?:[-\w.]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]+)?(?:/[-\w.~%:@/]*)?", re.ASCII
 )
-_PLACEHOLDER = re.compile(r"\{(?:(?:body|query)\..+|(?:path|header)\.[^.]+|idempotencyKey)\}")
-_SOURCES = "body.NAME, query.NAME, path.NAME, header.NAME or idempotencyKey"
-
-Problems = Iterator[tuple[str, str]]
 
 
 def _upstream(url: str) -> str:
     scheme, _, rest = url.partition("://")
     if scheme.lower() not in ("http", "https") or not _HOST_AND_PATH.fullmatch(rest):
-        raise ValueError("write it like https://pay.example.com, with no credential or query")
-    try:
-        _ = urlsplit(url).port
-    except ValueError:
-        raise ValueError("its address or its port is not valid") from None
+        raise ValueError
+    if urlsplit(url).port == 0:  # It raises for a port or an address that is not valid.
+        raise ValueError
     return url.rstrip("/")
 
 
 def _callers(value: object) -> object:
     if isinstance(value, str) and value.lower() == "one":
         return ()
+    # A word alone is not taken for a header, since it may be `many` or `none`.
     if not (isinstance(value, list) and value) or "one" in map(str.lower, map(str, value)):
-        raise ValueError("give `one`, or the headers that tell callers apart, as [Authorization]")
-    return tuple(value)
+        raise ValueError
+    return value
 
 
-def _header(name: str) -> str:
-    if not headers.NAME.fullmatch(name):
-        raise ValueError("is not the name of a header")
-    if not headers.is_forwarded(name.lower()):
-        raise ValueError("is a header that the proxy does not pass on. Name another")
-    return name.lower()
+def _match(text: str) -> str:
+    try:
+        Pattern(text)
+    except ValueError as error:
+        raise Mistake(error.args[0]) from None
+    return text
 
 
-def _accepted_by(parse: Callable[[str], object]) -> AfterValidator:
-    def check(text: str) -> str:
-        try:
-            parse(text)
-        except ValueError as error:
-            raise ValueError(error.args[0].removesuffix(".")) from None
-        return text
+def _key(text: str, info: ValidationInfo) -> str:
+    match = info.data.get("match")
+    if problems := list(checks.key_problems(text, Pattern(match) if match else None)):
+        raise Mistake(" ".join(dict.fromkeys(problems)))
+    return text
 
-    return AfterValidator(check)
+
+def _ignored(path: str, info: ValidationInfo) -> str:
+    return checks.ignored(path, KeyTemplate(info.data.get("key") or ""))
 
 
 def _rejected(status: int) -> int:
     if status not in MAY_MEAN_REJECTED:
         listed = ", ".join(map(str, MAY_MEAN_REJECTED))
-        raise ValueError(f"it cannot prove that nothing was done. Only these can: {listed}")
+        raise Mistake(f"it cannot prove that nothing was done. Remove it. These can: {listed}.")
     return status
 
 
-HeaderName = Annotated[str, AfterValidator(_header)]
-Timeout = Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(hours=1))]
-
-
 class Route(Model):
-    match: Annotated[str, Field(max_length=1024), _accepted_by(Pattern)]
-    action: Annotated[str, _accepted_by(check_action)] | None = None
-    key: Annotated[str, _accepted_by(KeyTemplate)] | None = None
-    ignore: tuple[str, ...] = ()
-    headers: tuple[HeaderName, ...] = ()
+    match: Annotated[str, Field(max_length=1024), AfterValidator(_match)]
+    action: Annotated[str, AfterValidator(check_action)] | None = None
+    key: Annotated[str, Field(max_length=MAX_KEY_LENGTH), AfterValidator(_key)] | None = None
+    ignore: tuple[Annotated[str, AfterValidator(_ignored)], ...] = ()
+    headers: tuple[Annotated[str, AfterValidator(checks.identity_header)], ...] = ()
     rejected: tuple[Annotated[int, AfterValidator(_rejected)], ...] = ()
     timeout: Timeout | None = None
     pass_through: StrictBool = False
@@ -98,18 +131,26 @@ class Route(Model):
 
 
 class Limits(Model):
-    body_bytes: Annotated[StrictInt, Field(ge=1, le=16 * 2**20)] = 2**20
-    open_requests: Annotated[StrictInt, Field(ge=1, le=10_000)] = 500
+    body_bytes: Annotated[StrictInt, Field(ge=1, le=MAX_BODY_BYTES)] = 2**20
+    open_requests: Annotated[StrictInt, Field(ge=1, le=MAX_OPEN_REQUESTS)] = 500
 
 
 class ProxyConfig(Model):
     upstream: Annotated[str, AfterValidator(_upstream)]
-    callers: Annotated[tuple[HeaderName, ...], BeforeValidator(_callers)]
+    callers: Annotated[
+        tuple[Annotated[str, AfterValidator(checks.header)], ...], BeforeValidator(_callers)
+    ]
     """Empty if there is one."""
-    routes: tuple[Route, ...] = Field(max_length=MAX_ROUTES)
+    routes: tuple[Route, ...] = Field(min_length=1, max_length=MAX_ROUTES)
     timeout: Timeout = timedelta(seconds=60)
     reuse_connections: StrictBool = False
     limits: Limits = Limits()
+
+    @property
+    def shown_upstream(self) -> str:
+        """Without its path, which is the credential of a chat's webhook."""
+        scheme, host, path, _, _ = urlsplit(self.upstream)
+        return f"{scheme}://{host}{'/...' if path else ''}"
 
     def router(self) -> Router:
         protected, passed = (
@@ -119,26 +160,26 @@ class ProxyConfig(Model):
         return Router(protected, passed)
 
 
+@dataclass(frozen=True)
+class CheckedFile:
+    config: ProxyConfig | None
+    """`None` if there are errors."""
+    errors: list[Diagnostic]
+    warnings: list[Diagnostic]
+
+
 def load(file: str) -> ProxyConfig:
-    documents = files.read(file)
-    if not documents:
-        raise files.bad_file(file, "is empty. Give it an `upstream`, `callers` and `routes`.")
-    if len(documents) > 1:
-        raise BadManifest(
-            documents[1].diagnostic("", "a second document begins. Join it to the first.")
-        )
-    return from_document(documents[0])
-
-
-def from_document(document: Document) -> ProxyConfig:
-    config = document.as_model(ProxyConfig)
-    if problems := list(_problems(config)):
-        raise BadManifest(*(document.diagnostic(*problem) for problem in problems))
-    return config
+    """Raises `BadManifest` with every error, and logs the warnings."""
+    checked = check(settings_file.read(file, "Give it an `upstream`, `callers` and `routes`."))
+    for warning in checked.warnings:
+        log.warning("Warning: %s", warning)
+    if checked.config is None:
+        raise BadManifest(*checked.errors)
+    return checked.config
 
 
 def summary(config: ProxyConfig) -> Iterator[str]:
-    yield f"Upstream: {config.upstream}"
+    yield f"Upstream: {config.shown_upstream}"
     yield f"Callers: {'told apart by ' + ', '.join(config.callers) if config.callers else 'one'}"
     for route in config.routes:
         protected = f"protected as {route.action}, with the key {route.key}"
@@ -146,66 +187,110 @@ def summary(config: ProxyConfig) -> Iterator[str]:
     yield "Any other request: refused"
 
 
-def _problems(config: ProxyConfig) -> Problems:
-    if not config.routes:
-        yield "routes", "is empty, so every request would be refused. Add a route."
-    for index, route in enumerate(config.routes):
-        found = [*_own_problems(route), *_clashes(index, config.routes)]
-        yield from ((f"routes[{index}]{field}", message) for field, message in found)
+def check(document: Document) -> CheckedFile:
+    if "apiVersion" in document.data:
+        message = "is a manifest. Give the proxy's file itself, or pass this to `kubeffect lint`."
+        return CheckedFile(None, [document.diagnostic("", message)], [])
+    config, errors = _parsed(ProxyConfig, document.data)
+    routes, problems = _routes(document.data.get("routes"))
+    found = {each.field: each for each in (*errors, *problems, *_unreachable(routes))}
+    for pitfall in files.pitfalls_in(document):
+        # A null is no second mistake. YAML reads `key: {body.id}` as an object that holds one.
+        is_null = pitfall.message in (yaml_pitfalls.NULL, yaml_pitfalls.EMPTY)
+        if not (is_null and any(f"{pitfall.field}.".startswith(f"{e.field}.") for e in errors)):
+            found[pitfall.field] = pitfall  # It is the cause of any other error there.
+    located = sorted(map(document.locate, found.values()), key=lambda each: each.line or 0)
+    warnings = list(map(document.locate, _shared_keys(routes)))
+    return CheckedFile(None if found else config, located, warnings)
 
 
-def _clashes(index: int, routes: tuple[Route, ...]) -> Problems:
-    route = routes[index]
-    ours = route.pattern
-    for number, other in enumerate(routes):
-        # Protected routes are tried first, and otherwise the file's order holds.
-        is_earlier = (other.pass_through, number) < (route.pass_through, index)
-        if other.pass_through or not is_earlier or other.pattern.method != ours.method:
+def _parsed(model: type[M], data: object) -> tuple[M | None, list[Diagnostic]]:
+    unknown = list(islice(_unknown_fields(model, data, ""), _MAX_ERRORS))
+    try:
+        value = model.model_validate(data, by_name=False)
+    except ValidationError as error:
+        return None, [*map(_explained, error.errors()[:_MAX_ERRORS]), *unknown]
+    return None if unknown else value, unknown
+
+
+def _explained(error: ErrorDetails) -> Diagnostic:
+    field = files.field_path(error["loc"])
+    if isinstance(cause := error.get("ctx", {}).get("error"), Mistake):
+        return Diagnostic(Code.INVALID_VALUE, field, cause.args[0])
+    expected = _EXPECTED[next((s for s in reversed(error["loc"]) if s in _EXPECTED), "routes")]
+    if error["type"] == "missing":
+        return Diagnostic(Code.MISSING_FIELD, field, f"is missing. Give {expected}.")
+    return Diagnostic(Code.INVALID_VALUE, field, f"is not valid. Give {expected}.")
+
+
+def _unknown_fields(model: type[Model], data: Any, path: str) -> Iterator[Diagnostic]:
+    if not isinstance(data, dict):
+        return
+    known = [str(field.alias) for field in model.model_fields.values()]
+    for name in (name for name in data if name not in known):
+        if name in _EXPECTED:
+            advice = " It belongs at another level: check its indentation."
+        else:
+            advice = files.suggestion(name, known) or f" Use one of {', '.join(known)}."
+        field = files.field_path((name,), path)
+        yield Diagnostic(Code.UNKNOWN_FIELD, field, f"there is no such field here.{advice}")
+    if model is ProxyConfig:
+        yield from _unknown_fields(Limits, data.get("limits"), "limits")
+        for index, route in enumerate(_listed(data.get("routes"))):
+            yield from _unknown_fields(Route, route, f"routes[{index}]")
+
+
+def _listed(routes: object) -> list[Any]:
+    return routes[:MAX_ROUTES] if isinstance(routes, list) else []
+
+
+def _routes(listed: object) -> tuple[dict[int, Route], list[Diagnostic]]:
+    """Those that are valid by themselves, and those that are neither protected nor passed."""
+    valid, problems = {}, []
+    for index, data in enumerate(_listed(listed)):
+        route, errors = _parsed(Route, data)
+        # A misspelled field may be the one that it lacks.
+        if not isinstance(data, dict) or any(each.code is Code.UNKNOWN_FIELD for each in errors):
             continue
-        if other.pattern.covers(ours):
-            yield ".match", f"routes[{number}] takes all of its requests. Remove or narrow one."
-            return
-        if other.pattern.is_like(ours):
-            yield ".match", f"an upstream could take it for routes[{number}]. Remove one."
-            return
+        if message := _kind_problem(data):
+            code = Code.INVALID_VALUE if data.get("passThrough") else Code.MISSING_FIELD
+            problems.append(Diagnostic(code, f"routes[{index}]", message))
+        elif route:
+            valid[index] = route
+    return valid, problems
 
 
-def _own_problems(route: Route) -> Problems:
-    if route.pass_through:
-        if route.model_fields_set - {"match", "pass_through", "timeout"}:
-            yield "", "passThrough protects nothing. Remove it, or all else but match and timeout."
-        return
-    if route.action is None or route.key is None:
-        missing = "an action" if route.key else "a key" if route.action else "an action and a key"
-        yield "", f"give it {missing}, or passThrough: true if it only reads."
-        return
-    yield from ((".key", message) for message in _key_problems(route))
-    for index, name in enumerate(route.headers):
-        if is_credential_header(name):
-            yield (
-                f".headers[{index}]",
-                "is a credential, so it belongs in `callers`.",
-            )
-        elif name == headers.IDEMPOTENCY_KEY:
-            yield f".headers[{index}]", "clients invent one at each try. Remove it."
-    for index, path in enumerate(route.ignore):
-        steps = tuple(path.split("."))
-        if steps[0] not in ("body", "query") or not all(steps):
-            yield f".ignore[{index}]", "write it like body.sent_at or query.nonce."
-        elif steps in route.template.paths:
-            yield f".ignore[{index}]", "it is in the key, so it is part of the request's identity."
+def _kind_problem(route: Json) -> str | None:
+    if route.get("passThrough"):
+        if set(route) - {"match", "passThrough", "timeout"}:
+            return "passThrough protects nothing. Remove it, or all else but match and timeout."
+    elif missing := [each for each in ("an action", "a key") if each.split()[1] not in route]:
+        return f"give it {' and '.join(missing)}, or passThrough: true if it only reads."
+    return None
 
 
-def _key_problems(route: Route) -> Iterator[str]:
-    if not route.template.paths:
-        yield f"every request would have this key. Put in a placeholder: {_SOURCES}."
-    for source, *steps in route.template.paths:
-        shown = "{" + ".".join((source, *steps)) + "}"
-        if not _PLACEHOLDER.fullmatch(shown):
-            yield f"{shown} is no part of a request. A placeholder is {_SOURCES}."
-        elif source == "path" and steps[0] not in route.pattern.names:
-            yield f"{shown} needs {{{steps[0]}}} in the route's match."
-        elif source == "header" and is_credential_header(steps[0]):
-            yield f"{shown} is a credential: it would be stored, and a new one would run it again."
-        elif source == "header" and not headers.is_forwarded(steps[0].lower()):
-            yield f"{shown} is a header that the proxy does not pass on. Name another."
+def _unreachable(routes: dict[int, Route]) -> Iterator[Diagnostic]:
+    passed = {index for index, route in routes.items() if route.pass_through}
+    for index, other in checks.unreachable({n: r.match for n, r in routes.items()}, passed):
+        if {index, other} <= passed and routes[index].timeout == routes[other].timeout:
+            continue  # Both would do the same.
+        message = (
+            f"no request reaches it: routes[{other}] takes them, or has them refused as near "
+            "spellings of its own. Remove, narrow or reorder one. Protected routes always win."
+        )
+        yield Diagnostic(Code.INVALID_VALUE, f"routes[{index}].match", message)
+
+
+def _shared_keys(routes: dict[int, Route]) -> Iterator[Diagnostic]:
+    """No error: a key that is in use must not change, or its requests would run again."""
+    first: dict[str, int] = {}
+    for index, route in routes.items():
+        if route.key and (shape := checks.key_shape(route.template)):
+            other = first.setdefault(shape, index)
+            if routes[other].action != route.action:
+                message = (
+                    f"routes[{other}] makes the same keys, so for one id the later request gets "
+                    "422. Begin each key with its own word, or give both one action if they are "
+                    "one act."
+                )
+                yield Diagnostic(Code.SHARED_KEY, f"routes[{index}].key", message)

@@ -43,6 +43,11 @@ class Code(StrEnum):
     PLAIN_CREDENTIAL = "PlainCredential"
     NOT_ENFORCED = "NotEnforced"
 
+    # Of a proxy's routes.
+    NO_POLICY = "NoPolicy"
+    ROUTE_MISMATCH = "RouteMismatch"
+    SHARED_KEY = "SharedKey"
+
     # Of a policy that does not meet a profile.
     PROFILE_NEEDS_VERIFIER = "effect_verifier_missing"
     PROFILE_NEEDS_STRENGTH = "effect_strength_insufficient"
