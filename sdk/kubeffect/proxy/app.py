@@ -15,12 +15,11 @@ from kubeffect.concurrency import ticks
 from kubeffect.core.effects import endings
 from kubeffect.engine import threads
 from kubeffect.engine.context import LedgerContext
-from kubeffect.proxy import headers, limits, metrics
+from kubeffect.proxy import bodies, headers, limits, metrics, overrides
 from kubeffect.proxy.config import ProxyConfig, Route
 from kubeffect.proxy.delivery import deliver
 from kubeffect.proxy.intents import intent_of
 from kubeffect.proxy.messages import Reply, Request
-from kubeffect.proxy.overrides import refuse_override
 from kubeffect.proxy.problems import SEE_LOG, Cause, Problem
 from kubeffect.proxy.protected import OUTCOMES, ProtectedRequest
 from kubeffect.proxy.routes import Match, UnclearPath, Unroutable
@@ -45,10 +44,10 @@ class App:
     async def __call__(
         self, scope: HTTPScope, receive: ASGIReceiveCallable, send: ASGISendCallable
     ) -> None:
-        began, route = ticks(), None
+        began, route, body = ticks(), None, None
+        fields = headers.decoded(scope["headers"])
         with ExitStack() as stack:
             try:
-                fields = headers.decoded(scope["headers"])
                 match = self._admit(scope, fields)
                 route = self._config.routes[match.index]
                 body = await stack.enter_context(self._open.one_more()).read_body(fields, receive)
@@ -56,6 +55,8 @@ class App:
             except (Exception, asyncio.CancelledError) as error:
                 reply = _as_problem(error).reply()
             _count(route, reply, ticks() - began)
+            if _ends_unclearly(fields, was_read=body is not None):
+                reply.headers.append(("connection", "close"))
             await deliver(reply, scope["method"], receive, send)
 
     def _admit(self, scope: HTTPScope, fields: headers.Headers) -> Match:
@@ -71,13 +72,17 @@ class App:
 
     async def _answer(self, request: Request, match: Match) -> Reply:
         forwarding = self._forwardings[match.index]
-        await _parsing(request, partial(refuse_override, request, match))
+        overrides.refuse_in_head(request, match)
         if (action := forwarding.route.action) is None:
+            if match.other_methods:  # Only then is its body any of our business.
+                await _parsing(request, partial(_refuse_override_in_body, request, match))
             return await _pass_through(forwarding, request)
         try:
             intent = await _parsing(request, partial(intent_of, request, self._config, match))
         except Problem as problem:
-            if not await threads.in_thread(partial(self._ledger.observes, action)):
+            # An override may lead to another route, whose policy enforces.
+            is_override = problem.cause is Cause.UNCLEAR_ROUTE
+            if is_override or not await threads.in_thread(partial(self._ledger.observes, action)):
                 raise
             log.warning(
                 "A request of %s is sent with no record, since its policy only observes. "
@@ -98,6 +103,16 @@ def _request(scope: HTTPScope, fields: headers.Headers, body: bytes) -> Request:
         raise Problem(Cause.UNREADABLE_REQUEST, "Its query holds a `#`. Escape that as %23.")
     context = headers.joined(fields, headers.CONTEXT)
     return Request(scope["method"], path, query, headers.forwarded(fields), body, context)
+
+
+def _ends_unclearly(fields: headers.Headers, *, was_read: bool) -> bool:
+    """Whether the caller and we could disagree on where its next request begins."""
+    names = {name for name, _ in fields}
+    return {"content-length", "transfer-encoding"} <= names or ("expect" in names and not was_read)
+
+
+def _refuse_override_in_body(request: Request, match: Match) -> None:
+    overrides.refuse_in_body(request, match, bodies.body_of(request))
 
 
 async def _parsing(request: Request, parse: Callable[[], T]) -> T:

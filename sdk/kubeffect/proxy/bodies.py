@@ -1,29 +1,36 @@
 """A body or a query as data, so that two spellings of one request are equal.
 
-What servers read in different ways is refused, since a rule must judge what the upstream will do.
+A rule must judge what the upstream will do. So what servers read in different ways is refused, or
+is kept from rules: as `Opaque` if it is the whole body, and as a `Secret` if it is one field.
 """
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, NoReturn
-from urllib.parse import parse_qsl
-
-from python_multipart.multipart import Field, File, FormParser, parse_options_header
+from urllib.parse import parse_qsl, unquote_to_bytes
 
 from kubeffect import text
 from kubeffect.api.base import Json
 from kubeffect.core.effects.arguments import MAX_DEPTH
-from kubeffect.proxy import headers
+from kubeffect.core.effects.secrets import Secret
+from kubeffect.proxy import headers, multipart
+from kubeffect.proxy.content_types import ContentType
 from kubeffect.proxy.messages import Request
 from kubeffect.proxy.problems import Cause, Problem
+from kubeffect.proxy.routes import BAD_ESCAPE
 
 MAX_FIELDS = 10_000
-_NESTED_NAME = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])+)")
+_FORM = "application/x-www-form-urlencoded"
+# Some servers know a form by how its type begins.
+_JSON = re.compile(rf"(?!{_FORM})(?:application|text)/(?:[-\w.]+\+)?json")
+_FIELD_NAME = re.compile(r"([^\[\]]*)((?:\[[^\[\]]*\])*)")
+_SECOND_FIELD = re.compile(";[^&;=]*=")
 # curl calls any body a form unless it is told otherwise, and some servers read JSON regardless.
-_LOOKS_LIKE_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
+_NO_FORM = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{</]")
 
 
 class Opaque(str):
@@ -36,35 +43,55 @@ def body_of(request: Request) -> Any:
         return {}
     if len(types) > 1:
         raise unreadable("It has two Content-Type headers. Send one.")
-    media, options = parse_options_header(types[0] if types else None)
-    media = media.lower()
-    if headers.joined(request.headers, "content-encoding").lower() not in ("", "identity"):
-        return Opaque(_digest(content))
-    if media.endswith((b"/json", b"+json")):
-        return _json(content)
-    if media == b"multipart/form-data":
-        return _nested(_parts(content, options.get(b"boundary")))
-    if media == b"application/x-www-form-urlencoded" and not _LOOKS_LIKE_JSON.match(content):
-        return form(_text(content))
-    return Opaque(_digest(content))
+    try:
+        kind = ContentType.parse("".join(types))
+    except ValueError:
+        raise unreadable("Its Content-Type is unclear. Give one type, each option once.") from None
+    coding = headers.content_coding(request.headers)
+    if not coding and kind.reads_as_utf8(content):
+        if _JSON.fullmatch(kind.media):
+            return _json(content)
+        if kind.media == "multipart/form-data":
+            return _nested(_parts(content, kind.boundary))
+        is_form = kind.media == _FORM and b"\0" not in content and not _NO_FORM.match(content)
+        if is_form and (kind.is_utf8 or kind.reads_as_utf8(unquote_to_bytes(content))):
+            return form(_text(content), "form")
+    return Opaque(_digest(f"{kind.media}\n{kind.charset}\n{coding}\n".encode() + content))
 
 
-def form(encoded: str) -> Json:
+def form(encoded: str, what: str = "query") -> Json:
+    if BAD_ESCAPE.search(encoded):
+        raise unreadable(f"Its {what} holds a `%` that begins no escape. Write that as %25.")
+    if _SECOND_FIELD.search(encoded):
+        raise unreadable(f"Its {what} holds a `;` at which some servers split. Write that as %3B.")
     try:
         pairs = parse_qsl(
             encoded, keep_blank_values=True, errors="surrogateescape", max_num_fields=MAX_FIELDS
         )
     except ValueError:
-        raise _too_many_fields() from None
+        raise unreadable(f"It has more than {MAX_FIELDS:,} form fields. Send fewer.") from None
     return _nested(pairs)
+
+
+def without_rivals(query: Json, body: Any, ignored: Iterable[str]) -> Json:
+    """Both, by name. Many servers merge them, so a field is hidden if the other gives another."""
+    content = {"query": query, "body": body}
+    if not (query and isinstance(body, dict)):
+        return content
+    skipped = set(ignored)
+    in_query, in_body = (
+        {_form_name(name): name for name in data if f"{source}.{name}" not in skipped}
+        for source, data in content.items()
+    )
+    for shared in in_query.keys() & in_body.keys():
+        first, second = query[in_query[shared]], body[in_body[shared]]
+        if first != second and not (type(second) is int and first == str(second)):
+            query[in_query[shared]], body[in_body[shared]] = Secret(first), Secret(second)
+    return content
 
 
 def unreadable(detail: str) -> Problem:
     return Problem(Cause.UNREADABLE_REQUEST, detail)
-
-
-def _too_many_fields() -> Problem:
-    return unreadable(f"It has more than {MAX_FIELDS:,} form fields. Send less at a time.")
 
 
 def _digest(content: bytes) -> str:
@@ -72,7 +99,7 @@ def _digest(content: bytes) -> str:
 
 
 def _text(content: bytes) -> str:
-    """A form does not say its encoding. Other bytes than UTF-8 stay distinct, and make no key."""
+    """A form need not say its encoding. Other bytes than UTF-8 stay distinct, and make no key."""
     return content.decode(errors="surrogateescape")
 
 
@@ -93,9 +120,7 @@ def _json(content: bytes) -> Any:
         raise unreadable("Its body holds a number of no usable size. Send it as text.") from None
     except RecursionError:
         raise unreadable(f"Its body nests more than {MAX_DEPTH} deep.") from None
-    if isinstance(data, dict) and len({name.casefold() for name in data}) < len(data):
-        raise unreadable("Two fields of its body differ only in letter case. Send one.")
-    return data
+    return _with_clear_top(data)
 
 
 def _no_constant(_: str) -> NoReturn:
@@ -105,48 +130,41 @@ def _no_constant(_: str) -> NoReturn:
 def _object(members: list[tuple[str, Any]]) -> Json:
     if len(data := dict(members)) < len(members):
         raise unreadable("An object in its body has one name twice. Send each name once.")
+    return _hiding_twins(data, str.casefold)
+
+
+def _hiding_twins(data: Json, read_as: Callable[[str], str]) -> Json:
+    """Go and .NET match names in any letter case, and either of two such fields may win."""
+    if len(data) < 2 or len(set(map(read_as, data))) == len(data):
+        return data
+    counts = Counter(map(read_as, data))
+    return {name: Secret(it) if counts[read_as(name)] > 1 else it for name, it in data.items()}
+
+
+def _with_clear_top(data: Any) -> Any:
+    """Only further down may a customer have chosen the names, as in a webhook's metadata."""
+    if isinstance(data, dict) and Secret in map(type, data.values()):
+        raise unreadable("Two of its fields have names that some servers take for one. Send one.")
     return data
 
 
-def _parts(content: bytes, boundary: bytes | None) -> list[tuple[str, Any]]:
-    parts: list[tuple[str, Any]] = []
-    ended: list[bool] = []
+def _form_name(name: str) -> str:
+    """As PHP reads it, and in any letter case."""
+    return name.partition("\0")[0].strip().replace(" ", "_").replace(".", "_").casefold()
 
-    def add(name: bytes | None, value: object) -> None:
-        if len(parts) == MAX_FIELDS:
-            raise _too_many_fields()
-        parts.append((_text(name or b""), value))
 
-    def on_field(field: Field) -> None:
-        add(field.field_name, _text(field.value or b""))
-
-    def on_file(file: File) -> None:
-        file.file_object.seek(0)
-        name, digest = _text(file.file_name or b""), _digest(file.file_object.read())
-        add(file.field_name, {"filename": name, "digest": digest})
+def _parts(content: bytes, boundary: str) -> list[tuple[str, Any]]:
+    def value_of(part: multipart.Part) -> object:
+        if part.filename is None:
+            return _text(part.content)
+        name, digest = _text(part.filename), _digest(part.content)
+        return {"filename": name, "type": part.kind.media, "digest": digest}
 
     try:
-        parser = FormParser(
-            "multipart/form-data",
-            on_field,
-            on_file,
-            lambda: ended.append(True),
-            boundary,
-            config={
-                "MAX_MEMORY_FILE_SIZE": len(content),
-                "MAX_FIELDS": MAX_FIELDS,
-                "UPLOAD_ERROR_ON_BAD_CTE": True,
-            },
-        )
-        parser.write(content)
-    except ValueError:
-        ended.clear()
-    if not ended:
-        raise unreadable(
-            f"Its body is not a whole multipart form of at most {MAX_FIELDS:,} fields. Check the "
-            "boundary in its Content-Type."
-        )
-    return parts
+        parts = multipart.parts(content, boundary.encode("latin-1"), MAX_FIELDS)
+    except multipart.Unclear as error:
+        raise unreadable(f"Its multipart form {error}.") from None
+    return [(_text(part.name), value_of(part)) for part in parts]
 
 
 def _nested(pairs: Iterable[tuple[str, Any]]) -> Json:
@@ -154,10 +172,7 @@ def _nested(pairs: Iterable[tuple[str, Any]]) -> Json:
     grouped: dict[tuple[str, ...], list[Any]] = {}
     lists = set()
     for name, value in pairs:
-        nested = _NESTED_NAME.fullmatch(name)
-        steps = (nested[1], *nested[2][1:-1].split("][")) if nested else (name,)
-        if len(steps) >= MAX_DEPTH:
-            raise unreadable(f"A form field nests more than {MAX_DEPTH} deep.")
+        steps = _steps(name)
         if "" in steps[1:]:
             end = steps.index("", 1)
             for step in reversed(steps[end + 1 :]):
@@ -172,4 +187,21 @@ def _nested(pairs: Iterable[tuple[str, Any]]) -> Json:
         for step in steps[:-1]:
             holder = holder.setdefault(step, {})
         holder[steps[-1]] = values if len(values) > 1 or steps in lists else values[0]
-    return data
+    clear: Json = _with_clear_top(_hiding_form_twins(data))
+    return clear
+
+
+def _steps(name: str) -> tuple[str, ...]:
+    parts = _FIELD_NAME.fullmatch(name)
+    # Some servers read `[amount]` and `amount]` as `amount`.
+    if parts is None or (parts[2] and not parts[1]):
+        raise unreadable("A field's name has stray brackets. Write it like a[b][c].")
+    steps = (parts[1], *parts[2][1:-1].split("][")) if parts[2] else (name,)
+    if len(steps) >= MAX_DEPTH:
+        raise unreadable(f"A form field nests more than {MAX_DEPTH} deep.")
+    return steps
+
+
+def _hiding_form_twins(data: Json) -> Json:
+    inner = {name: _hiding_form_twins(it) for name, it in data.items() if isinstance(it, dict)}
+    return _hiding_twins(data | inner, _form_name)

@@ -14,6 +14,7 @@ OUTCOME = "kubeffect-outcome"
 EFFECT = "kubeffect-effect"
 REPLAYED = ("idempotent-replayed", "true")
 
+_PUNCTUATION = re.compile("[^a-z0-9]")
 _NOT_FORWARDED = frozenset(
     {
         # About one connection.
@@ -31,6 +32,11 @@ _NOT_FORWARDED = frozenset(
         # Some servers route by these, and not by the path.
         "x-original-url",
         "x-rewrite-url",
+        "x-script-name",
+        "script-name",
+        "path-info",
+        # CGI makes HTTP_PROXY of it, and the upstream's own requests would go there.
+        "proxy",
     }
 )
 
@@ -55,8 +61,18 @@ def with_header(headers: Headers, name: str, value: str) -> Headers:
     return [*(each for each in headers if each[0] != name), (name, value)]
 
 
+def content_coding(headers: Headers) -> str:
+    coding = joined(headers, "content-encoding").lower()
+    return "" if coding == "identity" else coding
+
+
+def as_cgi_reads(name: str) -> str:
+    """To CGI, WSGI, Rack and PHP, `X_Tenant` is `X-Tenant`."""
+    return _PUNCTUATION.sub("-", name)
+
+
 def is_forwarded(name: str) -> bool:
-    name = name.replace("_", "-")  # As CGI reads it.
+    name = as_cgi_reads(name)
     return name not in _NOT_FORWARDED and not name.startswith("kubeffect-")
 
 

@@ -3,21 +3,23 @@
 import json
 import re
 import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH
 from kubeffect.core.effects import call_context, key_text
-from kubeffect.core.effects.arguments import Unusable, Walk, as_text, digest, plain, tree_of
+from kubeffect.core.effects.arguments import Unusable, Walk, as_text, digest, tree_of
 from kubeffect.core.effects.callers import Caller
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity
 from kubeffect.core.effects.keys import effect_name
-from kubeffect.core.effects.secrets import is_credential_header
+from kubeffect.core.effects.secrets import Secret, is_credential_header
 from kubeffect.engine.intent import Intent
 from kubeffect.errors import InvalidCall
-from kubeffect.proxy import bodies, headers
+from kubeffect.proxy import bodies, headers, overrides
 from kubeffect.proxy.bodies import unreadable
 from kubeffect.proxy.config import ProxyConfig, Route
 from kubeffect.proxy.messages import Request
@@ -26,6 +28,8 @@ from kubeffect.proxy.routes import Match
 
 # A String of RFC 9651, as the IETF's draft has it, or bare, as Stripe's clients send it.
 _IDEMPOTENCY_KEY = re.compile(r'"((?:[ !#-\[\]-~]|\\["\\])*)"|([!#-~][ -~]*)')
+
+_ALWAYS_READ = ("content-encoding", "content-length", "content-type", headers.IDEMPOTENCY_KEY)
 
 
 class _HeaderValues(Json):
@@ -40,8 +44,11 @@ class _HeaderValues(Json):
 def intent_of(request: Request, config: ProxyConfig, match: Match) -> Intent:
     route = config.routes[match.index]
     assert route.action is not None
+    body = bodies.body_of(request)
+    overrides.refuse_in_body(request, match, body)
+    _require_clear_headers(request, config, route)
     given = _HeaderValues(_header_values(request))
-    content = {"query": bodies.form(request.query), "body": bodies.body_of(request)}
+    content = bodies.without_rivals(bodies.form(request.query), body, route.ignore)
     adopted = _idempotency_key(request)
     named = {**content, "path": match.values, "header": given, "idempotencyKey": adopted}
     key, name = _key(route, named)
@@ -52,7 +59,7 @@ def intent_of(request: Request, config: ProxyConfig, match: Match) -> Intent:
         "header": {n: given.get(n) for n in route.headers},
     }
     try:
-        counted = Walk().visit(whole, 0, tree_of(route.ignore))
+        counted = _without(route.ignore, whole)
     except Unusable as error:
         raise unreadable(f"Its body or its query cannot be used: {error}.") from None
 
@@ -60,11 +67,10 @@ def intent_of(request: Request, config: ProxyConfig, match: Match) -> Intent:
         # The path itself, and not its placeholders, whose names the file may change.
         return digest(data | {"path": match.segments})
 
-    def before_ignoring() -> list[Identity]:
-        try:
-            return [Identity(identify(plain(whole)))] if route.ignore else []
-        except Unusable:
-            return []
+    def before_ignoring() -> Iterator[Identity]:
+        for ignored in _earlier_lists(route.ignore):
+            with suppress(Unusable):
+                yield Identity(identify(_without(ignored, whole)))
 
     return Intent(
         action=route.action,
@@ -84,6 +90,30 @@ def spelled_like_callers(key: str, request: Request) -> str:
     if headers.joined(request.headers, headers.IDEMPOTENCY_KEY).startswith('"') or key[0] == '"':
         return '"' + re.sub(r'["\\]', r"\\\g<0>", key) + '"'
     return key
+
+
+def _without(ignored: Sequence[str], whole: Json) -> Json:
+    counted: Json = Walk(takes_secrets=True).visit(whole, 0, tree_of(ignored))
+    return counted
+
+
+def _earlier_lists(ignore: tuple[str, ...]) -> set[tuple[str, ...]]:
+    """What `ignore` was, if paths were since added at its end, or one anywhere."""
+    places = range(len(ignore))
+    return {ignore[:n] for n in places} | {ignore[:n] + ignore[n + 1 :] for n in places}
+
+
+def _require_clear_headers(request: Request, config: ProxyConfig, route: Route) -> None:
+    """The upstream must not find another value than the one that is judged here."""
+    in_key = (path[1].lower() for path in route.template.paths if path[0] == "header")
+    read = {*_ALWAYS_READ, *config.callers, *route.headers, *in_key}
+    spellings = {headers.as_cgi_reads(name): name for name in read}
+    for name, _ in request.headers:
+        if name not in read and (meant := spellings.get(headers.as_cgi_reads(name))):
+            raise unreadable(f"Some servers take one of its headers for {meant}. Spell it so.")
+    for name in route.headers:
+        if len(headers.values(request.headers, name)) > 1:
+            raise unreadable(f"It has the header {name} twice. Send it once.")
 
 
 def _header_values(request: Request) -> Json:
@@ -128,11 +158,16 @@ def _objection(path: tuple[str, ...], named: Json) -> str | None:
     value: Any = named
     for step in path:
         if type(value) is bodies.Opaque:
-            return "and its body is not JSON or a form. Say which with Content-Type, uncompressed"
+            return (
+                "and its body is not JSON or a form. Say which with Content-Type, and send it "
+                "uncompressed, as UTF-8"
+            )
         try:
             value = value[step]
         except (KeyError, TypeError):
             value = None
+        if type(value) is Secret:
+            return "once, and it has another field that some servers take for the same"
     if value is None or value == "":
         return "which it does not have"
     if type(value) not in (str, int, Decimal):

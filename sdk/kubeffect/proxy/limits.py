@@ -13,6 +13,7 @@ from kubeffect.proxy.problems import Cause, Problem
 MAX_TARGET_BYTES = 8 * 1024
 MAX_HEADER_BYTES = 32 * 1024
 MAX_HEADERS = 100
+HEADER_SECONDS = 30
 BODY_SECONDS = 30
 MAX_HELD_BYTES = 32 * 2**20
 """Of the bodies of all open requests."""

@@ -1,34 +1,68 @@
 """Requests that ask the upstream to take them for another method."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import Any
 from urllib.parse import unquote_plus
 
-from kubeffect.proxy import bodies
+from kubeffect.proxy import bodies, headers
 from kubeffect.proxy.messages import Request
 from kubeffect.proxy.problems import Cause, Problem
-from kubeffect.proxy.routes import Match
+from kubeffect.proxy.routes import METHODS, Match, served_as
 
-# Such as X-HTTP-Method-Override, `_method`, `$httpMethod`, and a query's plain `method`.
-_HEADER = re.compile("x[-_](?:http[-_])?method(?:[-_]override)?")
-_PARAMETER = re.compile(r"(?:^|[&;])[\W_]*(?:x.)?(?:http.?)?method(?:.override)?=\s*([a-z]+)")
-# PHP reads a dot or a space in a name as an underscore.
-_FIELD = re.compile(r" *[_. ]method(?:\[\])?")
+_HEADER = re.compile("x-(?:http-)?method(?:-override)?")
+# Such as `_method`, `$httpMethod` and `X-HTTP-Method-Override`. PHP reads a dot as an underscore.
+_FIELD = re.compile(
+    r"[ \[]*(?:[_.$]{1,2}(?:http.?)?method|[_.$]?(?:x.)?(?:http.?)?method.?override)"
+    r"(?:$|[\[\]\0])",
+    re.IGNORECASE,
+)
+# In a query, these are overrides to a few servers and filters to many.
+_PLAIN_PARAMETER = re.compile("(?:http.?)?method", re.IGNORECASE)
+_PAIR = re.compile("(?:^|[&;])([^&;=]*)=([^&;]*)")
+# In a multipart body or in JSON.
+_QUOTED_FIELD = re.compile(rb'["=]_method\b', re.IGNORECASE)
 
 
-def refuse_override(request: Request, match: Match) -> None:
-    has_header = any(_HEADER.fullmatch(name) for name, _ in request.headers)
-    if has_header or (match.other_methods and match.other_methods.intersection(_named(request))):
-        detail = "It names another method than its own. Send it with that method instead."
-        raise Problem(Cause.UNCLEAR_ROUTE, detail)
+def refuse_in_head(request: Request, match: Match) -> None:
+    if any(_HEADER.fullmatch(headers.as_cgi_reads(name)) for name, _ in request.headers):
+        raise _override()
+    pairs = _pairs(request.query)
+    _refuse_fields(request, pairs)
+    for name, value in pairs:
+        if _PLAIN_PARAMETER.fullmatch(name) and _methods(value) & match.other_methods:
+            raise _override()
 
 
-def _named(request: Request) -> Iterator[str]:
-    body = bodies.body_of(request)
-    # Rack reads a body that has no type as a form.
-    forms = [request.query, request.body.decode("latin-1") if type(body) is bodies.Opaque else ""]
-    for form in forms:
-        yield from map(str.upper, _PARAMETER.findall(unquote_plus(form).lower()))
-    for name, value in body.items() if isinstance(body, dict) else ():
-        if _FIELD.fullmatch(name.lower()):
-            yield from re.findall("[A-Z]+", str(value).upper())
+def refuse_in_body(request: Request, match: Match, body: Any) -> None:
+    if isinstance(body, dict):
+        _refuse_fields(request, body.items())
+    elif type(body) is bodies.Opaque and match.other_methods:
+        if headers.content_coding(request.headers):
+            detail = "Its body could name another method, which is protected. Send it uncompressed."
+            raise Problem(Cause.UNCLEAR_ROUTE, detail)
+        if _QUOTED_FIELD.search(request.body):
+            raise _override()
+        # Rack reads a body that has no type as a form.
+        _refuse_fields(request, _pairs(request.body.decode("latin-1")))
+
+
+def _refuse_fields(request: Request, fields: Iterable[tuple[str, object]]) -> None:
+    for name, value in fields:
+        if _FIELD.match(name) and _methods(value) - {served_as(request.method)}:
+            raise _override()
+
+
+def _pairs(form: str) -> list[tuple[str, str]]:
+    """As the most lenient server would split it."""
+    return [(unquote_plus(name), unquote_plus(value)) for name, value in _PAIR.findall(form)]
+
+
+def _methods(value: object) -> set[str]:
+    words = re.findall("[A-Z]+", str(value).upper())
+    return {served_as(word) for word in words if word in METHODS}
+
+
+def _override() -> Problem:
+    detail = "It names another method than its own. Send it with that method instead."
+    return Problem(Cause.UNCLEAR_ROUTE, detail)

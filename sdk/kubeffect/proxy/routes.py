@@ -13,12 +13,14 @@ from urllib.parse import unquote
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 _SEGMENT = re.compile(r"([^{}*]*)(?:\{([A-Za-z_][A-Za-z0-9_]*)\}([^{}*]*))?")
-_BAD_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
+BAD_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
 # What some server takes for a separator, the path's end or a second escape, or trims away.
 _UNCLEAR = re.compile(r"[/\\;?#\x00-\x1f\x7f]|%[0-9A-Fa-f]{2}|%[uU]|^\s|\s$|^\.+$")
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\s*\.\.?\s*(?:$|[/\\;?#\x00])")
 _FORMAT = re.compile(r"\.(?:json|xml|html)$")
-_PUNCTUATION = re.compile(r"[\W_]+")
+# But for the colon, or `{name}:undelete` would resemble `{name}:delete`.
+_PUNCTUATION = re.compile(r"[^\w:]|_")
+_MAX_SUFFIXES = 32
 
 
 class Unroutable(ValueError):
@@ -71,11 +73,7 @@ class Pattern:
         found = self._match(self._segments, segments)
         return found if found is not None and all(found.values()) else None
 
-    def resembles(self, segments: Sequence[str]) -> bool:
-        """But for letter case, punctuation, a slash at the end or a suffix such as `.json`."""
-        *start, last = [segment for segment in segments if segment] or [""]
-        endings = {last, last.rpartition(".")[0] or last}
-        readings = ([_folded(each) for each in (*start, end) if each] for end in endings)
+    def resembles(self, readings: list[list[str]]) -> bool:
         return any(self._match(self._loose, reading) is not None for reading in readings)
 
     def is_like(self, other: "Pattern") -> bool:
@@ -119,30 +117,30 @@ class Router:
     def find(self, method: str, path: str) -> Match:
         segments = _segments(path)
         is_plain = _is_plain(segments)
-        near = [
-            pattern
-            for pattern in self._protected.values()
-            if not is_plain or pattern.resembles(segments)
-        ]
+        near = list(self._protected.values())
+        if is_plain:
+            readings = _loose_readings(segments)
+            near = [pattern for pattern in near if pattern.resembles(readings)]
         for pattern in near:
             is_exact = (
                 is_plain and pattern.method == method and pattern.values(segments) is not None
             )
-            if _served_as(pattern.method) == _served_as(method) and not is_exact:
+            if served_as(pattern.method) == served_as(method) and not is_exact:
                 raise UnclearPath(
                     "The upstream could take this for a protected route. Spell its method and "
                     "path as the proxy's file does, with no `;`, `//` or escaped separator."
                 )
         for index, pattern in self._patterns.items():
             if pattern.method == method and (values := pattern.values(segments)) is not None:
-                return Match(index, segments, values, {each.method for each in near} - {method})
+                others = {served_as(each.method) for each in near} - {served_as(method)}
+                return Match(index, segments, values, others)
         raise Unroutable(
             "No route has this method and path. Add one to the proxy's file, with "
             "`passThrough: true` if it only reads."
         )
 
 
-def _served_as(method: str) -> str:
+def served_as(method: str) -> str:
     """Servers answer a HEAD by running the GET."""
     return "GET" if method == "HEAD" else method
 
@@ -154,7 +152,7 @@ def _segments(path: str) -> list[str]:
         segments = []
     decoded = unicodedata.normalize("NFKC", unquote(unquote(unquote(path))))
     is_path = segments and path.startswith("/") and "#" not in path
-    if not is_path or _BAD_ESCAPE.search(path) or _DOT_SEGMENT.search(decoded):
+    if not is_path or BAD_ESCAPE.search(path) or _DOT_SEGMENT.search(decoded):
         raise UnclearPath(
             "Send a path that begins with `/`, has no `.` or `..` segment, and is escaped as "
             "UTF-8. Give the proxy's address as the base URL, and not as HTTP_PROXY."
@@ -168,11 +166,19 @@ def _is_plain(segments: Sequence[str]) -> bool:
     return all(segments[:-1]) and not any(map(_UNCLEAR.search, spellings))
 
 
+def _loose_readings(segments: Sequence[str]) -> list[list[str]]:
+    """Without letter case, punctuation, a slash at the end or a suffix such as `.json`."""
+    *start, last = [segment for segment in segments if segment] or [""]
+    start = [_folded(segment) for segment in start]
+    parts = unicodedata.normalize("NFKD", last).split(".", _MAX_SUFFIXES)
+    endings = {".".join(parts[: count + 1]) for count in range(len(parts))}
+    return [[*start, _folded(ending)] if ending else start for ending in endings]
+
+
 def _folded(text: str) -> str:
     # Apart from their letters, accents count as punctuation.
-    return _PUNCTUATION.sub(
-        "", _FORMAT.sub("", unicodedata.normalize("NFKD", text.upper().lower()))
-    )
+    letters = unicodedata.normalize("NFKD", text).upper().casefold()
+    return _PUNCTUATION.sub("", _FORMAT.sub("", letters))
 
 
 def _method_and_path(text: str) -> tuple[str, str]:

@@ -7,7 +7,13 @@ from typing import Any
 
 _MASK = re.compile(r"\*\*\*|redacted", re.IGNORECASE)
 _PASSWORD = re.compile(r"://[^/?#@:]*:([^/?#]+)@|[?&]password=([^&#]+)")
-_CREDENTIAL = re.compile(r"authorization|cookie|api[-_]?key|token|secret|password", re.IGNORECASE)
+# Not `auth` anywhere: an authenticator's X-Auth-Request-User names a caller, and proves nothing.
+_CREDENTIAL = re.compile(
+    r"authorization|cookie|token|secret|password|credential|jwt"
+    r"|(?:api|access|app|application|auth|license|master|private|subscription)[-_]?key"
+    r"|(?:^|[-_])(?:auth|authentication|session(?:[-_]?(?:id|key))?)$",
+    re.IGNORECASE,
+)
 
 
 def is_credential_header(name: str) -> bool:
