@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.http_proxy import Upstream
+from tests.support.space import Space
 
 
 @pytest.fixture(scope="module")
@@ -16,3 +17,10 @@ def upstream():
 def order():
     """An id of this test's own, since a module's tests share a proxy and an upstream."""
     return f"o{secrets.token_hex(6)}"
+
+
+@pytest.fixture(scope="module")
+def unserved(cluster, tmp_path_factory):
+    """A namespace that a module's tests share, and that spares them an operator's start."""
+    with closing(Space(cluster, tmp_path_factory.mktemp("unserved"))) as space:
+        yield space

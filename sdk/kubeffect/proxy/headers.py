@@ -6,7 +6,6 @@ from collections.abc import Iterable
 Headers = list[tuple[str, str]]
 """Each value is its bytes as Latin-1, so that it goes on as it came."""
 
-NAME = re.compile("[A-Za-z0-9][-A-Za-z0-9_]*")
 IDEMPOTENCY_KEY = "idempotency-key"
 TOKEN = "kubeffect-token"
 CONTEXT = "kubeffect-context"

@@ -76,16 +76,6 @@ class Pattern:
     def resembles(self, readings: list[list[str]]) -> bool:
         return any(self._match(self._loose, reading) is not None for reading in readings)
 
-    def is_like(self, other: "Pattern") -> bool:
-        return (self._loose, self.has_wildcard) == (other._loose, other.has_wildcard)
-
-    def covers(self, other: "Pattern") -> bool:
-        """Whether every path of the other is one of its own."""
-        sample = [
-            f"{each.before}{'{}' if each.name else ''}{each.after}" for each in other._segments
-        ]
-        return self.values(sample) is not None and (self.has_wildcard or not other.has_wildcard)
-
     def _match(self, ours: list[_Segment], theirs: Sequence[str]) -> dict[str, str] | None:
         if len(theirs) < len(ours) or (len(theirs) > len(ours) and not self.has_wildcard):
             return None
