@@ -1,4 +1,4 @@
-# One image for the operator, the verifiers and the command line.
+# One image for the operator, the verifiers, the proxy and the command line.
 # The base needs glibc, a shell, and Python 3.11 or newer as `python3`, with venv.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim
 

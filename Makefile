@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo shop test test-slow test-postgres test-proxy test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
+.PHONY: demo shop proxy test test-slow test-postgres test-proxy test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
 
 demo: .venv/installed ## Tell the whole story on a local cluster
 	@$(BIN)/kubeffect demo
 
 shop: .venv/installed ## Adopt kubeffect in a small shop, and take it through a bad day
 	@$(BIN)/python -m examples.shop $(ARGS)
+
+proxy: .venv/installed ## Charge from Node and from curl under faults, without the HTTP proxy and through it
+	@$(BIN)/python -m examples.proxy $(ARGS)
 
 test: lint ## Run every check, against a real API server
 	$(BIN)/pytest --numprocesses 3 --dist loadfile

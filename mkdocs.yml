@@ -24,6 +24,7 @@ nav:
       - guides/resume.md
       - guides/integrations.md
       - guides/frameworks.md
+      - guides/proxy.md
       - guides/exec.md
       - guides/mcp.md
       - guides/runs.md

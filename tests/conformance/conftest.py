@@ -6,19 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from kubeffect.local.binaries import fetch
+from examples.proxy.local import node
 
-NODE = "nodejs==22.22.3"
 PACKAGES = Path(__file__).with_name("packages.txt").read_text().split()
 
 
 @pytest.fixture(scope="session")
 def run_suite(tmp_path_factory):
     """Runs every scenario against a URL, and gives the checks of each."""
-    home, programs = tmp_path_factory.mktemp("suite"), fetch(NODE)
-    environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-    flags = ("--prefix", home, "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund")
-    subprocess.run([programs / "npm", "install", *flags, *PACKAGES], env=environment, check=True)
+    home = tmp_path_factory.mktemp("suite")
+    environment = os.environ | {"PATH": node.install(home, *PACKAGES)}
 
     def run(url):
         results = tmp_path_factory.mktemp("results")

@@ -3,12 +3,16 @@
 import json
 from pathlib import Path
 
+from examples.proxy.local import fake_stripe
 from tests.e2e.programs.serving import PORT
 from tests.support import provider
 from tests.support.space import Space
 from tests.support.waiting import eventually
 
-_PROGRAMS = [*Path(__file__).with_name("programs").glob("*.py"), Path(provider.__file__)]
+_PROGRAMS = [
+    *Path(__file__).with_name("programs").glob("*.py"),
+    *(Path(each.__file__) for each in (provider, fake_stripe)),
+]
 
 
 class Site(Space):

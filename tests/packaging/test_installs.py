@@ -90,6 +90,21 @@ def test_the_gateway_says_that_it_needs_an_extra(without_extras, tmp_path):
     assert "pip install '.[all]'" in done.stderr
 
 
+def test_the_proxy_says_that_it_needs_an_extra_and_that_one_is_enough(
+    without_extras, artifacts, tmp_path
+):
+    command = ("kubeffect", "proxy", "--config", ROOT / "examples/proxy/proxy.yaml")
+    done = without_extras.run(*command, "--listen", "0", check=False, KUBECONFIG="none")
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "pip install" in done.stderr
+
+    environment = Environment(tmp_path)
+    environment.install("--no-deps", artifacts["wheel"])
+    environment.borrow_dependencies("proxy")
+    environment.run("python", "-c", "import kubeffect.proxy.server")
+    assert "protected as stripe.charge" in environment.run(*command, "--check").stdout
+
+
 def test_a_database_url_needs_its_extra_and_the_operators_brings_it(
     without_extras, artifacts, tmp_path
 ):

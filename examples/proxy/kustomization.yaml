@@ -1,0 +1,6 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [access.yaml, policy.yaml, job.yaml]
+# The proxy reads its file once. The name gets a hash, so an edit changes the pod's template.
+configMapGenerator:
+  - {name: stripe-proxy, files: [proxy.yaml]}
