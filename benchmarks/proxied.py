@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
+from kubeffect.local import credentials
 from kubeffect.local.daemon import LOOPBACK
 from tests.support.http_proxy import HttpProxy
 
@@ -48,8 +49,8 @@ class WrongRun(RuntimeError):
 
 
 class Upstream:
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, port: int, tls_port: int, certificate: Path) -> None:
+        self.port, self.tls_port, self.certificate = port, tls_port, certificate
         self.url = f"http://{LOOPBACK}:{port}"
         self.asked: set[str] = set()
 
@@ -65,15 +66,19 @@ class Upstream:
 @contextmanager
 def upstream() -> Iterator[Upstream]:
     """It is verified at the end."""
-    with subprocess.Popen(
-        [sys.executable, "-m", "benchmarks.upstream"],
-        cwd=Path(__file__).parents[1],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-    ) as process:
-        assert process.stdout is not None
-        yield (started := Upstream(int(process.stdout.readline())))
-        started.verify()
+    with tempfile.TemporaryDirectory(prefix="kubeffect-bench-") as directory:
+        credentials.create(keys := Path(directory, "keys"))
+        certificate, key = keys / "apiserver.crt", keys / "apiserver.key"
+        with subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.upstream", certificate, key],
+            cwd=Path(__file__).parents[1],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as process:
+            assert process.stdout is not None
+            port, tls_port = int(process.stdout.readline()), int(process.stdout.readline())
+            yield (started := Upstream(port, tls_port, certificate))
+            started.verify()
 
 
 @contextmanager

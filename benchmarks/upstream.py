@@ -1,13 +1,16 @@
-"""An HTTP API that answers at once and counts its requests: `python -m benchmarks.upstream`.
+"""An HTTP API that answers at once and counts its requests.
 
 It reads only the requests that the benchmark sends, so that it takes little from the cores.
+`python -m benchmarks.upstream CERTIFICATE KEY` prints its ports for HTTP and HTTPS.
 """
 
 import asyncio
 import json
 import re
+import ssl
 import sys
 from collections import Counter
+from typing import cast
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _CLOSE = re.compile(rb"\r\nconnection: *close", re.IGNORECASE)
@@ -33,8 +36,7 @@ class _Connection(asyncio.Protocol):
     _unread = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.Transport)
-        self._transport = transport
+        self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         self._unread += data
@@ -54,12 +56,15 @@ class _Connection(asyncio.Protocol):
             self._transport.close()
 
 
-async def _serve() -> None:
+async def _serve(certificate: str, key: str) -> None:
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(_Connection, "127.0.0.1", 0, backlog=1024)
-    print(server.sockets[0].getsockname()[1], flush=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(certificate, key)
+    for context in (None, tls):
+        server = await loop.create_server(_Connection, "127.0.0.1", 0, backlog=1024, ssl=context)
+        print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)  # It ends with the process that started it.
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve())
+    asyncio.run(_serve(*sys.argv[1:]))

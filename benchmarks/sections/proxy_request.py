@@ -16,6 +16,8 @@ CALL, ROW_CALL = "library call", "library call on PostgreSQL"
 DIRECT = "direct request"
 ADDED, REUSING = "added by the proxy", "added with reuseConnections"
 REPLAY, PASSING = "added to a replay", "added to a pass-through"
+NAMED, HTTPS = "added with a host name", "added with HTTPS"
+HTTPS_REUSING = "added with HTTPS and reuseConnections"
 ON_ROWS, ONE_CALLER = "added on PostgreSQL", "added on PostgreSQL, callers: one"
 
 _ROUNDS = 1000
@@ -27,6 +29,8 @@ def measure(share: float) -> Findings:
         upstream = stack.enter_context(proxied.upstream())
         cluster = {"KUBECONFIG": str(bench.worker), "KUBEFFECT_NAMESPACE": NAMESPACE}
         database = cluster | {DATABASE_VARIABLE: rows.worker_url}
+        trusting = cluster | {"SSL_CERT_FILE": str(upstream.certificate)}
+        named, https = f"http://localhost:{upstream.port}", f"https://localhost:{upstream.tls_port}"
 
         def proxy(variables: dict[str, str], **settings: object) -> int:
             return int(stack.enter_context(proxied.proxy(upstream, variables, **settings)).port)
@@ -40,6 +44,9 @@ def measure(share: float) -> Findings:
         through = {
             ADDED: first,
             REUSING: client(proxy(cluster, reuseConnections=True), DONE),
+            NAMED: client(proxy(cluster, upstream=named), DONE),
+            HTTPS: client(proxy(trusting, upstream=https), DONE),
+            HTTPS_REUSING: client(proxy(trusting, upstream=https, reuseConnections=True), DONE),
             REPLAY: lambda _: repeat("repeated"),
             PASSING: client(default, path=PASSED),
             ON_ROWS: client(proxy(database), DONE),
@@ -57,7 +64,8 @@ def measure(share: float) -> Findings:
     figures = [
         ratio(samples, ADDED, CALL, at_most=1.3),
         ratio(samples, ADDED, CALL, percent=99),
-        *(ratio(samples, label, CALL) for label in (REUSING, REPLAY, PASSING)),
+        *(ratio(samples, label, CALL) for label in (REUSING, NAMED, HTTPS, HTTPS_REUSING)),
+        *(ratio(samples, label, CALL) for label in (REPLAY, PASSING)),
         *(ratio(samples, label, ROW_CALL) for label in (ON_ROWS, ONE_CALLER)),
     ]
     return Findings(spreads=spreads(samples), figures=figures)

@@ -77,9 +77,16 @@ def test_the_command_saves_each_section(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", ["call", "callers", "mirror", "size", "stored"])
-def test_each_postgres_section_judges_its_target(tmp_path, name):
-    command = [sys.executable, "-m", "benchmarks", f"postgres_{name}", "--share", "0.002"]
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"postgres_{name}" for name in ("call", "callers", "mirror", "size", "stored")),
+        "proxy_callers",
+        "proxy_request",
+    ],
+)
+def test_each_section_judges_its_target(tmp_path, name):
+    command = [sys.executable, "-m", "benchmarks", name, "--share", "0.002"]
     subprocess.run([*command, "--into", tmp_path], cwd=ROOT, check=True)
     (saved,) = json.loads((tmp_path / "performance.json").read_text()).values()
     figures = saved["findings"]["figures"]
