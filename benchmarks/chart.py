@@ -7,6 +7,7 @@ from benchmarks.findings import Section, Spread
 from benchmarks.page import number
 
 _WIDTH, _LABELS, _BARS, _ROW = 820, 300, 390, 24
+_OURS = ("protected", "added", "through")
 
 
 def svg(sections: Iterable[Section]) -> str:
@@ -35,7 +36,7 @@ def svg(sections: Iterable[Section]) -> str:
 
 def _bar(spread: Spread, y: int, scale: float) -> Iterator[str]:
     low, high = _LABELS + scale * spread.p25, _LABELS + scale * spread.p75
-    colour = "#3b82d6" if spread.label.startswith("protected") else "#afb8c1"
+    colour = "#3b82d6" if spread.label.startswith(_OURS) else "#afb8c1"
     yield f'<text x="{_LABELS - 8}" y="{y}" text-anchor="end">{escape(spread.label)}</text>'
     width = scale * spread.median
     yield f'<rect x="{_LABELS}" y="{y - 13}" width="{width:.1f}" height="17" fill="{colour}"/>'

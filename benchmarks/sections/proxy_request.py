@@ -14,7 +14,7 @@ from kubeffect.store.target import DATABASE_VARIABLE
 
 CALL, ROW_CALL = "library call", "library call on PostgreSQL"
 DIRECT = "direct request"
-ADDED, REUSING = "added by the proxy", "added with reuseConnections"
+ADDED, REUSING = "added with an IP address", "added with reuseConnections"
 REPLAY, PASSING = "added to a replay", "added to a pass-through"
 NAMED, HTTPS = "added with a host name", "added with HTTPS"
 HTTPS_REUSING = "added with HTTPS and reuseConnections"
