@@ -4,6 +4,7 @@ import json
 import select
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import pytest
@@ -155,6 +156,26 @@ def test_their_bodies_have_a_limit_together(front, upstream, order):
         assert front.request("GET", "/no-body").status == 201
 
     eventually(lambda: front.request("POST", f"/pay/{order}", b"a").status == 201)
+
+
+def test_the_values_in_them_have_a_limit(front, upstream, order):
+    def send(line, count):
+        # The count is made before any parsing, so commas in text serve, and cost less.
+        return front.request(*line.split(), "," * count)
+
+    assert send(f"POST /pay/{order}", limits.MAX_HELD_VALUES + 1).status == 413
+    release = threading.Event()
+    upstream.scripts[f"{order}-held"] = lambda it: (release.wait(), it.reply())
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        stack.callback(release.set)
+        held = pool.submit(send, f"POST /pay/{order}-held", limits.MAX_HELD_VALUES)
+        eventually(lambda: upstream.about(order))
+
+        assert send(f"POST /pay/{order}", 1).problem == "busy"
+        assert send("PUT /not-parsed", limits.MAX_HELD_VALUES + 1).status == 201
+
+    assert (held.result().status, len(upstream.about(order))) == (201, 1)
+    eventually(lambda: send(f"POST /pay/{order}", 1).status == 201)
 
 
 MEBIBYTE = 2**20

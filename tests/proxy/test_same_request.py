@@ -162,6 +162,12 @@ UNREADABLE = {
     "two boundaries": (multipart(("a", "1")), f"{MULTIPART}; boundary=YY", "Content-Type"),
     "half a form": (multipart(("a", "1"))[:-8], MULTIPART, "not whole"),
     "parts after the end": (multipart(("a", "1")) * 2, MULTIPART, "after its end"),
+    "a part before the first": (multipart(("a", "1"), ("b", "2"))[6:], MULTIPART, "before its"),
+    "a part after the last": (
+        multipart(("a", "1")) + b"Content-Disposition: form-data; name=b\r\n\r\n2",
+        MULTIPART,
+        "after its last",
+    ),
     "a part in a part": (multipart(("a", "1\n--XX\nmore")), MULTIPART, "inside a part"),
     "a part with two names": (multipart(('"a"; name="b"', "1")), MULTIPART, "unclear headers"),
     "an extended name": (multipart(("a; name*=utf-8''b", "1")), MULTIPART, "unclear headers"),

@@ -50,8 +50,12 @@ class App:
             try:
                 match = self._admit(scope, fields)
                 route = self._config.routes[match.index]
-                body = await stack.enter_context(self._open.one_more()).read_body(fields, receive)
-                reply = await self._answer(_request(scope, fields, body), match)
+                slot = stack.enter_context(self._open.one_more())
+                body = await slot.read_body(fields, receive)
+                request = _request(scope, fields, body)
+                if route.action or match.other_methods:
+                    slot.take_values(bodies.estimated_values(request))
+                reply = await self._answer(request, match)
             except (Exception, asyncio.CancelledError) as error:
                 reply = _as_problem(error).reply()
             _count(route, reply, ticks() - began)

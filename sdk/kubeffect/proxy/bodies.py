@@ -59,6 +59,14 @@ def body_of(request: Request) -> Any:
     return Opaque(_digest(f"{kind.media}\n{kind.charset}\n{coding}\n".encode() + content))
 
 
+def estimated_values(request: Request) -> int:
+    """What `body_of` would hold in memory, by the marks that may begin a value."""
+    content, kind = request.body, headers.joined(request.headers, "content-type").lower()
+    if kind.startswith((_FORM, "multipart/form-data")):
+        return min(sum(map(content.count, (b"&", b"[", b"%5B", b"%5b"))), MAX_FIELDS * MAX_DEPTH)
+    return sum(map(content.count, (b",", b"[", b"{"))) if "json" in kind else 0
+
+
 def form(encoded: str, what: str = "query") -> Json:
     if BAD_ESCAPE.search(encoded):
         raise unreadable(f"Its {what} holds a `%` that begins no escape. Write that as %25.")

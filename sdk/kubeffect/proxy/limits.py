@@ -17,6 +17,8 @@ HEADER_SECONDS = 30
 BODY_SECONDS = 30
 MAX_HELD_BYTES = 32 * 2**20
 """Of the bodies of all open requests."""
+MAX_HELD_VALUES = 500_000
+"""In those that are parsed, since JSON such as `[[],[]]` then takes 60 times its size."""
 
 
 def require_small_head(scope: HTTPScope) -> None:
@@ -34,6 +36,7 @@ class OpenRequests:
         self.limits = limits
         self.count = 0
         self.body_bytes = 0
+        self.values = 0
 
     @contextmanager
     def one_more(self) -> Iterator["Slot"]:
@@ -46,6 +49,7 @@ class OpenRequests:
         finally:
             self.count -= 1
             self.body_bytes -= slot.size
+            self.values -= slot.values
 
 
 class Slot:
@@ -54,6 +58,7 @@ class Slot:
     def __init__(self, owner: OpenRequests) -> None:
         self._owner = owner
         self.size = 0
+        self.values = 0
 
     async def read_body(self, fields: headers.Headers, receive: ASGIReceiveCallable) -> bytes:
         # The server has checked that it is one number.
@@ -69,6 +74,15 @@ class Slot:
         except TimeoutError:
             raise Problem(Cause.SLOW_BODY, f"Send it within {BODY_SECONDS} seconds.") from None
         raise Problem(Cause.UNREADABLE_REQUEST, "The caller hung up before the body's end.")
+
+    def take_values(self, count: int) -> None:
+        if count > MAX_HELD_VALUES:
+            detail = f"The limit is {MAX_HELD_VALUES:,} values. Send fewer at a time."
+            raise Problem(Cause.BODY_TOO_LARGE, detail)
+        if self._owner.values + count > MAX_HELD_VALUES:
+            raise _busy(f"Their bodies hold {MAX_HELD_VALUES:,} values")
+        self.values += count
+        self._owner.values += count
 
     def _take(self, size: int) -> None:
         owner = self._owner

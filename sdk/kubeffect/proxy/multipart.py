@@ -38,12 +38,17 @@ class _RawPart:
 def parts(content: bytes, boundary: bytes, limit: int) -> list[Part]:
     if not boundary:
         raise Unclear(_NOT_WHOLE)
-    if (count := content.count(b"--" + boundary) - 1) > limit:
+    mark = b"--" + boundary
+    if (count := content.count(mark) - 1) > limit:
         raise Unclear(f"has more than {limit:,} fields. Send fewer")
     found = _split(content, boundary)
     # Some servers see a boundary after a bare line feed, or read on after the last one.
     if len(found) != count:
         raise Unclear("holds its boundary inside a part, or after its end. Choose another")
+    # Django finds a field there too.
+    outside = content.partition(mark)[0] + content.rpartition(mark)[2]
+    if b"content-disposition" in outside.lower():
+        raise Unclear("has a part before its first boundary, or after its last. Remove that")
     return [_checked(part) for part in found]
 
 
