@@ -15,6 +15,7 @@ from kubeffect.api.observation import Observation, Observed
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import Strength
 from kubeffect.core.effects import adoption, history, idempotency, used_keys
+from kubeffect.core.effects.callers import OTHER_CALLER
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.identity import MISMATCH, Identity, is_same_call
 from kubeffect.core.effects.transitions import NOT_ACTED, in_conflict
@@ -154,7 +155,8 @@ def _had_another_call_in_doubt(effect: Effect) -> bool:
 
 def _let_another_call_run(effect: Effect) -> bool:
     """`mode: Observe` did, and that call's record must not commit this one."""
-    return effect.status.state is not State.COMMITTED and MISMATCH in adoption.would_refuse(effect)
+    others = adoption.would_refuse(effect).keys() & {MISMATCH, OTHER_CALLER}
+    return effect.status.state is not State.COMMITTED and bool(others)
 
 
 def _failed_outright(entries: list[Entry]) -> bool:
