@@ -1,6 +1,7 @@
 """Which idempotency keys a provider is sent, over random histories of one key."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -9,7 +10,7 @@ from kubeffect.api.effect import Approval, Resolution, State
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.core.claims.attempts import decide_claim
 from kubeffect.core.claims.claim import Claim
-from kubeffect.core.effects import reports, resolutions
+from kubeffect.core.effects import history, reports, resolutions, used_keys
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.idempotency import IdempotencyOptions
 from kubeffect.core.effects.identity import Identity
@@ -94,3 +95,64 @@ def test_a_key_serves_one_call_stays_while_in_use_and_ends_when_given_up(adopted
         for _ in range(25):
             walk.call()
         assert walk.effect.spec.attempt.number > 1
+
+
+class InventingWalk(Walk):
+    """Through the proxy: each try has a new key of the caller's, or has none."""
+
+    def __init__(self, seed, invents):
+        super().__init__(seed, IdempotencyOptions(keeps_first=True))
+        self.invents = invents
+        self.sent = []
+
+    def claim(self, card, rule):
+        invented = self.random.randbytes(8).hex() if self.invents else None
+        self.options = replace(self.options, adopted=invented)
+        super().claim(card, rule)
+
+    def send(self, card):
+        self.sent.append(self.effect.spec.attempt.idempotency_key)
+        self.options = replace(self.options, adopted=self.sent[0])
+        super().send(card)
+
+    def fail(self, card):
+        self.claim(card, rule=0)
+        attempt = self.effect.spec.attempt
+        self.sent.append(attempt.idempotency_key)
+        self.effect = reports.record(attempt, reports.Report(Reason.NOT_EXECUTED), self.effect, NOW)
+
+    def can_find_each_key(self):
+        return all(used_keys.attempt_with(self.effect, key) for key in self.sent)
+
+
+@pytest.mark.parametrize("invents", [True, False])
+def test_the_first_key_that_is_sent_is_adopted_whatever_later_tries_bring(invents):
+    for seed in range(30):
+        walk = InventingWalk(seed, invents)
+        for _ in range(25):
+            walk.call()
+        assert all(key.startswith(walk.sent[0]) for key in walk.sent)
+        assert walk.can_find_each_key()
+
+
+@pytest.mark.parametrize("invents", [True, False])
+def test_rejections_of_ever_new_arguments_do_not_fill_the_history(invents):
+    walk = InventingWalk(0, invents)
+    for number in range(30):
+        walk.fail(f"card-{number}")
+
+    assert len(set(walk.sent)) == 30
+    assert walk.can_find_each_key()
+    assert len(walk.effect.status.history) <= 2 * history.LISTED_ATTEMPTS + 1
+
+
+def test_only_an_attempt_that_started_gives_its_key_to_later_ones():
+    walk, later = InventingWalk(0, invents=True), IdempotencyOptions("later", keeps_first=True)
+    walk.claim("a", rule=1)
+    assert later.after(walk.effect) == later
+
+    walk.fail("b")
+    walk.fail("c")
+
+    assert later.after(walk.effect).adopted == walk.sent[0]
+    assert IdempotencyOptions("later").after(walk.effect).adopted == "later"

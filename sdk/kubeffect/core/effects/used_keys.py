@@ -4,7 +4,7 @@ Late attempts that fail go unlisted. But a key of ours follows from the number o
 that had it, and a key that was adopted is listed when it is replaced.
 """
 
-from kubeffect.api.effect import Effect
+from kubeffect.api.effect import AttemptSpec, Effect
 from kubeffect.core.effects.idempotency import KEY_FORMATS, IdempotencyOptions, is_new
 
 
@@ -37,8 +37,25 @@ def attempt_with(effect: Effect, key: str) -> int | None:
 def adopted_key_to_list(effect: Effect, next_key: str) -> str | None:
     """The latest attempt's key, if the next claim would leave no way to find it."""
     last = effect.spec.attempt
-    if next_key == last.idempotency_key or is_new(effect):
+    if next_key == last.idempotency_key:
         return None
     after = last.replace(number=last.number + 1, idempotency_key=next_key)
+    if _adopts_ours(effect, after):
+        return last.idempotency_key
+    if is_new(effect):
+        return None
     known = earlier_keys(effect.replace(spec=effect.spec.replace(attempt=after)))
     return None if last.idempotency_key in known else last.idempotency_key
+
+
+def _adopts_ours(effect: Effect, after: AttemptSpec) -> bool:
+    """Whether it is the first to add a suffix to a key of ours, as under `keeps_first`.
+
+    Once that key is listed the later suffixes follow from it, and need no entry of their own.
+    """
+    place, key = (effect.metadata.namespace, effect.spec.key), effect.spec.attempt.idempotency_key
+    return (
+        key == IdempotencyOptions().first(*place)
+        and after.idempotency_key == IdempotencyOptions(key).new(*place, after.number)
+        and all(entry.replaced_adopted_key != key for entry in effect.status.history)
+    )
