@@ -13,7 +13,6 @@ from functools import cached_property, partial
 from kubeffect.api.base import Json
 from kubeffect.api.effect import AttemptSpec, Effect, State
 from kubeffect.api.policy import EffectPolicySpec
-from kubeffect.concurrency import ticks
 from kubeffect.core.claims import observing, refusals
 from kubeffect.core.claims.attempts import decide_claim
 from kubeffect.core.claims.claim import Claim, is_own, may_execute, may_have_acted
@@ -40,9 +39,6 @@ ClaimResult = Permit | Replay | Refusal
 
 # Bounded, or an outage would leave a task behind for every call that it refused.
 _RELEASE_SECONDS = 120
-# An outage must not stall a service that only observes. So once a call has waited one out, those
-# of the next minute give up sooner. They still try, to see at once if the policy now enforces.
-_HURRIED_SECONDS, _HURRIED_TIMEOUT = 60, 0.5
 
 
 def claim(
@@ -54,17 +50,15 @@ def claim(
     trace_id: str | None = None,
 ) -> ClaimResult:
     """One try at a key. It blocks."""
-    is_hurried = ticks() < context.hurry_until and context.policies.observing(intent.action)
-    if is_hurried:
-        deadline = Deadline(min(context.timeout, _HURRIED_TIMEOUT))
-    request = _ClaimRequest(context, intent, deadline, has_waited, trace_id)
+    hurried = context.hurried_deadline(intent.action)
+    request = _ClaimRequest(context, intent, hurried or deadline, has_waited, trace_id)
     try:
         with context.explained(intent.key):
             result = request.run()
     except LedgerUnavailable as error:
         if policy := request.observing_policy:
-            if not is_hurried:
-                context.hurry_until = ticks() + _HURRIED_SECONDS
+            if hurried is None:
+                context.hurry()
             return request.unrecorded(policy, error.args[0])
         if request.key_may_have_acted:
             error.agent_outcome = "not_sure_if_saved"

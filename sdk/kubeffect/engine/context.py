@@ -22,6 +22,9 @@ from kubeffect.store.target import Target
 
 NAMESPACE_VARIABLE = "KUBEFFECT_NAMESPACE"
 _DENIAL_EVENTS_A_MINUTE = 30
+# An outage must not stall a service that only observes. So once a call has waited one out, those
+# of the next minute give up sooner. They still try, to see at once if the policy now enforces.
+_HURRIED_SECONDS, _HURRIED_TIMEOUT = 60, 0.5
 
 
 class LedgerContext:
@@ -110,10 +113,21 @@ class LedgerContext:
         """Loading the client is no part of it: a pod with little CPU can take longer for that."""
         return Deadline(self.timeout, not_before=lambda: self._opened_at)
 
+    def hurry(self) -> None:
+        self.hurry_until = ticks() + _HURRIED_SECONDS
+
+    def hurried_deadline(self, action: str) -> Deadline | None:
+        is_hurried = ticks() < self.hurry_until and self.policies.observing(action)
+        return Deadline(min(self.timeout, _HURRIED_TIMEOUT)) if is_hurried else None
+
     def observes(self, action: str) -> bool:
         """Whether its policy has `mode: Observe`. With the ledger away, the last read decides."""
-        with suppress(StoreError):
-            self.policies.refresh(self.deadline())
+        hurried = self.hurried_deadline(action)
+        try:
+            self.policies.refresh(hurried or self.deadline())
+        except StoreError:
+            if hurried is None and self.policies.observing(action):
+                self.hurry()
         return self.policies.observing(action) is not None
 
     def subject(self, key: str) -> Subject:
