@@ -10,6 +10,7 @@ from kubeffect.core.effects.attention import is_silent
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import SETTLED, has_lapsed
 from kubeffect.engine import processes
+from kubeffect.proxy import replays
 
 _HEADINGS = ("TIME (UTC)", "ATTEMPT", "STATE", "WHAT")
 _GIVEN_UP = "it was given up, under onDoubt: Silent"
@@ -101,6 +102,7 @@ def _details(entry: Entry) -> Iterator[str]:
 
 
 def shortened(result: str) -> str:
+    result = replays.in_words(result)
     return result if len(result) <= 200 else f"{result[:200]}... (-o yaml has all of it)"
 
 

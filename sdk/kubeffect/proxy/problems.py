@@ -117,6 +117,7 @@ class Problem(Exception):
                 "type": "kubeffect",
                 "code": cause.slug,
                 "message": f"{cause.title}. {self.detail}",
+                **({"reason": self.reason} if self.reason else {}),
             },
         }
         fields = [("content-type", "application/problem+json"), (headers.OUTCOME, self.outcome)]

@@ -54,7 +54,8 @@ class ProtectedRequest:
         except NoThread:
             detail = "The proxy could start no thread, so it was not sent. Send it again later."
             raise Problem(Cause.BUSY, detail, "not_sure_if_saved", effect=name) from None
-        reply.headers += [(headers.OUTCOME, outcome), (headers.EFFECT, name)]
+        fields = headers.with_header(reply.headers, headers.OUTCOME, outcome)
+        reply.headers = headers.with_header(fields, headers.EFFECT, name)
         return reply
 
     async def _answer(self) -> tuple[Reply, AgentOutcome]:
@@ -71,7 +72,7 @@ class ProtectedRequest:
 
     def _replay(self, effect: Effect) -> tuple[Reply, AgentOutcome]:
         outcome = agents.standing(effect, self._ledger.now()).outcome
-        return replays.replay(effect, self._intent.caller), outcome
+        return replays.replay(effect, self._intent.caller, outcome), outcome
 
     async def _send(self, permit: Permit) -> tuple[Reply, AgentOutcome]:
         report = endings.of_error("ProxyError")
@@ -86,7 +87,7 @@ class ProtectedRequest:
         if effect is not None and outcome == "done":  # A webhook came while it ran.
             return self._replay(effect)
         cause, detail = answer.problem
-        if outcome != "did_not_run" and not permit.policy.observes:
+        if outcome == "not_sure_if_saved" and not permit.policy.observes:
             detail = f"{detail} {DOUBT}"
         raise Problem(cause, detail, outcome, effect=self._intent.name)
 
@@ -128,9 +129,12 @@ class ProtectedRequest:
 
         Under `mode: Observe` it may be about another request, so only this one's end counts.
         """
-        if effect is not None:
-            is_latest = effect.spec.attempt.id == permit.attempt.id
-            self._trace.outcome = (effect.status.state if is_latest else State.AMBIGUOUS).value
-        if effect is None or permit.policy.observes:
+        if effect is None:
             return OUTCOMES[report.reason]
+        is_latest = effect.spec.attempt.id == permit.attempt.id
+        self._trace.outcome = (effect.status.state if is_latest else State.AMBIGUOUS).value
+        if permit.policy.observes:
+            return OUTCOMES[report.reason]
+        if not is_latest:  # The attempt that took over may be of another request.
+            return "not_sure_if_saved"
         return agents.standing(effect, self._ledger.now()).outcome

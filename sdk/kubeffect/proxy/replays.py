@@ -2,20 +2,18 @@
 
 import base64
 import json
-import re
 import zlib
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
-from urllib.parse import quote
 
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
 from kubeffect.api.effect import MAX_RESULT_BYTES, Effect
 from kubeffect.core.effects import history
 from kubeffect.core.effects.callers import Caller
-from kubeffect.core.effects.secrets import is_credential_header
+from kubeffect.errors import AgentOutcome
 from kubeffect.proxy import headers
-from kubeffect.proxy.headers import Headers
+from kubeffect.proxy.echoes import has_credential
 from kubeffect.proxy.messages import Reply, Request
 from kubeffect.proxy.problems import Cause, Problem
 
@@ -23,7 +21,6 @@ from kubeffect.proxy.problems import Cause, Problem
 STORED_HEADERS = frozenset(
     {
         "content-disposition",
-        "content-encoding",
         "content-language",
         "content-location",
         "content-type",
@@ -34,7 +31,8 @@ STORED_HEADERS = frozenset(
         "x-request-id",
     }
 )
-_SHORTEST_CREDENTIAL = 8
+# With gzip's or zlib's header, and with none, as some servers spell `deflate`.
+_WINDOWS = (32 + zlib.MAX_WBITS, -zlib.MAX_WBITS)
 
 
 class _StoredReply(BaseModel):
@@ -64,13 +62,9 @@ def to_result(reply: Reply, request: Request, caller: Caller | None) -> str:
     if reply.rest is not None or len(reply.body) > MAX_RESULT_BYTES:
         raise too_large
     kept = {name: value for name, value in reply.headers if name in STORED_HEADERS}
-    body = reply.body
-    if (unpacked := _unpacked(body, kept.get("content-encoding", ""))) is not None:
-        body = unpacked
-        del kept["content-encoding"]
-    shown = "\n".join([body.decode("latin-1"), *kept.values()])
-    if any(secret in shown for secret in _credentials([*request.headers, *reply.headers])):
-        raise NotStored("it repeats a credential or a cookie")
+    body = _unpacked(reply)
+    if has_credential("\n".join([body.decode("latin-1"), *kept.values()]), request, reply):
+        raise NotStored("it holds a credential or a cookie")
     stored = {"status": reply.status, "headers": kept} | (
         {"caller": caller.hashed} if caller else {}
     )
@@ -84,8 +78,8 @@ def to_result(reply: Reply, request: Request, caller: Caller | None) -> str:
     return result
 
 
-def replay(effect: Effect, caller: Caller | None) -> Reply:
-    """For a key that is committed. Raises a `Problem` if it has nothing for this caller."""
+def replay(effect: Effect, caller: Caller | None, outcome: AgentOutcome) -> Reply:
+    """For a key that is committed. Raises a `Problem` if it is another caller's."""
     name, result = effect.metadata.name, history.stored_result(effect)
     stored = _stored_reply(result) if result is not None else None
     owner = (stored and stored.caller) or effect.spec.attempt.caller
@@ -93,14 +87,22 @@ def replay(effect: Effect, caller: Caller | None) -> Reply:
         raise Problem.of_other_caller(name)
     # A record that names no caller, as a seeded one, could be anybody's.
     if result is None or (caller and not (owner and caller.credentials)):
-        detail = "It was not sent again, and no reply is stored for it. Take it as done."
-        raise Problem(Cause.ALREADY_DONE, detail, "done", effect=name)
+        detail = "It was not sent again, and no reply is stored for it."
+        return Problem(Cause.ALREADY_DONE, detail, outcome, effect=name).reply()
     if stored is None:
         status, fields, body = 200, [("content-type", "application/json")], result.encode()
     else:
         fields = [each for each in stored.headers.items() if each[0] in STORED_HEADERS]
         status, body = stored.status, stored.body.encode() or stored.base64
     return Reply(status, [*fields, headers.REPLAYED], body, "replayed")
+
+
+def in_words(result: str) -> str:
+    """For a person. Any other result than a stored reply is given back as it is."""
+    if (stored := _stored_reply(result)) is None:
+        return result
+    body = f"{len(stored.base64):,} bytes" if stored.base64 else stored.body or "no body"
+    return f"HTTP {stored.status}: {' '.join(body.split())}"
 
 
 def _stored_reply(result: str) -> _StoredReply | None:
@@ -110,30 +112,15 @@ def _stored_reply(result: str) -> _StoredReply | None:
         return None  # A verifier or a person gave it.
 
 
-def _unpacked(body: bytes, encoding: str) -> bytes | None:
-    """A repeat may come from a client that cannot unpack it. It stops once past the limit."""
-    if encoding.lower() not in ("gzip", "x-gzip", "deflate"):
-        return None
-    unpacker = zlib.decompressobj(wbits=32 + zlib.MAX_WBITS)  # With either header.
-    try:
-        unpacked = unpacker.decompress(body, MAX_RESULT_BYTES + 1)
-    except zlib.error:
-        return None
-    is_whole = unpacker.eof and not unpacker.unused_data
-    return unpacked if is_whole or len(unpacked) > MAX_RESULT_BYTES else None
-
-
-def _credentials(fields: Headers) -> Iterator[str]:
-    """Each as a reply may spell it."""
-    for name, value in fields:
-        if not is_credential_header(name):
-            continue
-        if "cookie" in name:
-            cookies = value.split(";")[: 1 if name == "set-cookie" else None]
-            found = [cookie.partition("=")[2].strip(' "') for cookie in cookies]
-        else:
-            found = [value, re.sub(r"^\S+\s+", "", value)]  # Without a scheme, such as Bearer.
-        for secret in found:
-            if len(secret) >= _SHORTEST_CREDENTIAL:
-                as_json = json.dumps(secret)[1:-1]
-                yield from (secret, as_json, as_json.replace("/", "\\/"), quote(secret, safe=""))
+def _unpacked(reply: Reply) -> bytes:
+    """What cannot be unpacked cannot be searched for credentials. It stops once past the limit."""
+    encoding = headers.joined(reply.headers, "content-encoding").lower()
+    if not reply.body or encoding in ("", "identity"):
+        return reply.body
+    for window in _WINDOWS if encoding in ("gzip", "x-gzip", "deflate") else ():
+        unpacker = zlib.decompressobj(window)
+        with suppress(zlib.error):
+            body = unpacker.decompress(reply.body, MAX_RESULT_BYTES + 1)
+            if len(body) > MAX_RESULT_BYTES or (unpacker.eof and not unpacker.unused_data):
+                return body
+    raise NotStored("its Content-Encoding cannot be unpacked")
