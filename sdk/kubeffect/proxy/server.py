@@ -18,6 +18,7 @@ from kubeffect.listening import Address
 from kubeffect.proxy import limits, metrics, traces
 from kubeffect.proxy.app import App
 from kubeffect.proxy.config import ProxyConfig
+from kubeffect.proxy.delivery import READER_SECONDS
 from kubeffect.proxy.upstream import Upstream
 
 log = logging.getLogger("kubeffect")
@@ -68,6 +69,7 @@ def run(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     with address.listen() as listener:
+        _drop_stalled_readers(listener)
         _read_policies(config, ledger)
         if metrics_address:
             log.info("Metrics are at %s", metrics.serve(metrics_address))
@@ -76,7 +78,12 @@ def run(
 
 
 async def _serve(server: uvicorn.Server, listener: socket.socket, upstream: Upstream) -> None:
-    await server.serve([listener])
+    serving = asyncio.create_task(server.serve([listener]))
+    # From Python 3.12, uvicorn waits for open connections even after a second Ctrl-C.
+    while not (serving.done() or server.force_exit):
+        await asyncio.wait([serving], timeout=0.2)
+    if serving.done():
+        serving.result()
     # The grace has ended, or a second Ctrl-C has cut it short. Each request now reports its end.
     if unfinished := set(server.server_state.tasks):
         for task in unfinished:
@@ -91,6 +98,12 @@ def _allow_many_connections() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def _drop_stalled_readers(listener: socket.socket) -> None:
+    """Closing a connection waits until its caller has read all, which may be never."""
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * READER_SECONDS)
 
 
 def _read_policies(config: ProxyConfig, ledger: LedgerContext) -> None:

@@ -6,6 +6,7 @@ variables. It sends the bytes that it is given, once, and says when the first of
 
 import asyncio
 import ssl
+import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ from kubeffect.proxy.messages import Reply, Request
 from kubeffect.proxy.problems import SEE_LOG, Cause
 
 READ_AHEAD_BYTES = 4 * 2**20
+MAX_HELD_BYTES = 32 * 2**20
+LEAST_READ_AHEAD_BYTES = 64 * 1024
+"""While the replies of all open requests take `MAX_HELD_BYTES`."""
 CONNECT_SECONDS = 10
 # Servers close an idle connection after two seconds or more.
 _IDLE_SECONDS = 1
@@ -38,6 +42,10 @@ class Upstream:
         self._pool = httpcore.AsyncConnectionPool(
             ssl_context=self._tls, max_connections=None, keepalive_expiry=_IDLE_SECONDS
         )
+        self.held_bytes = 0
+
+    def release(self, size: int) -> None:
+        self.held_bytes -= size
 
     async def close(self) -> None:
         await self._pool.aclose()
@@ -95,7 +103,7 @@ class Forwarding:
         self._reuse = route.pass_through or config.reuse_connections
 
     async def whole(self, request: Request, may_send: Callable[[], bool]) -> Reply | NoReply:
-        """A reply of more than `READ_AHEAD_BYTES` counts as whole from there, and has a `rest`."""
+        """A reply that is longer than is read ahead counts as whole, and has a `rest`."""
         return await self._try(request, may_send, READ_AHEAD_BYTES)
 
     async def streamed(self, request: Request) -> Reply | NoReply:
@@ -133,15 +141,26 @@ class Forwarding:
             if not 200 <= response.status <= 599:
                 raise httpcore.RemoteProtocolError("HTTP has no such status.")
             reply = Reply(response.status, headers.forwarded(headers.decoded(response.headers)))
-            chunks, body = response.aiter_stream(), bytearray()
-            while len(body) < read_ahead:
-                if (chunk := await anext(chunks, None)) is None:
-                    break
-                body += chunk
-            else:
+            chunks = response.aiter_stream()
+            if not await self._read_ahead(reply, chunks, read_ahead):
                 reply.rest, reply.close = self._rest(chunks), stack.pop_all().aclose
-            reply.body = bytes(body)
             return reply
+
+    async def _read_ahead(self, reply: Reply, chunks: AsyncIterator[bytes], most: int) -> bool:
+        """Whether it came to the reply's end."""
+        upstream, body = self._upstream, bytearray()
+        try:
+            while len(body) < most and (
+                len(body) < LEAST_READ_AHEAD_BYTES or upstream.held_bytes < MAX_HELD_BYTES
+            ):
+                if (chunk := await anext(chunks, None)) is None:
+                    return True
+                body += chunk
+                upstream.held_bytes += len(chunk)
+            return False
+        finally:
+            reply.body = bytes(body)
+            weakref.finalize(reply, upstream.release, len(body))
 
     async def _rest(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         while True:
