@@ -111,6 +111,7 @@ UNUSUAL = {
     "a NUL": {"key": "\0"},
     "the text of a NUL": {"context": '"\\u0000"'},
     "a confirmation": {"confirm": True},
+    "a caller of the proxy": {"caller": f"{HEX[:16]}:{HEX}"},
     "an undoing": {"compensates": "other"},
     "an observed refusal": {"wouldRefuse": "Mismatch"},
 }

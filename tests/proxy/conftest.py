@@ -24,3 +24,10 @@ def unserved(cluster, tmp_path_factory):
     """A namespace that a module's tests share, and that spares them an operator's start."""
     with closing(Space(cluster, tmp_path_factory.mktemp("unserved"))) as space:
         yield space
+
+
+@pytest.fixture(scope="module")
+def shop(unserved):
+    """The same, with a policy that allows all."""
+    unserved.policy()
+    return unserved

@@ -177,6 +177,21 @@ def test_it_keeps_the_fields_that_it_does_not_know(old, new, shop, provider, key
     assert (after["status"]["state"], provider.count(key)) == ("COMMITTED", 1)
 
 
+@pytest.mark.parametrize("how", ["raise", "refuse"])
+def test_a_proxys_caller_stays_on_its_own_attempt_alone(old, new, shop, provider, key, how):
+    new(key, how=how)
+    effect = shop.effect(key)
+    effect["spec"]["attempt"]["caller"] = caller = "00ff:11ee"
+    shop.delete(key)
+    shop.put(effect | {"metadata": {"name": effect["metadata"]["name"]}})
+
+    old(key, finds=True)
+
+    after = shop.effect(key)
+    assert (after["status"]["state"], provider.count(key)) == ("COMMITTED", 1)
+    assert after["spec"]["attempt"].get("caller") == (caller if how == "raise" else None)
+
+
 def test_only_a_person_frees_its_attempt_that_never_reported(old, new, shop, provider, key):
     old(key, action="brief", how="die unsent")
     lapsed = datetime.fromisoformat(shop.status(key)["leaseExpiresAt"])
