@@ -27,8 +27,8 @@ def test_every_request_is_sent_and_counted(front, shop, upstream, order):
 
     assert {(each.status, each.outcome) for each in answers} == {(201, "done")}
     assert len({each.body for each in answers}) == len(upstream.about(order)) == 4
-    first, repeat, other, _ = (each.headers["Idempotency-Key"] for each in upstream.about(order))
-    assert first == repeat != other
+    first, repeat, *others = (each.headers["Idempotency-Key"] for each in upstream.about(order))
+    assert first == repeat not in others
     counts = stats(shop, "counted")
     assert counts["wouldReplay"] == 1
     assert counts["wouldRefuseByReason"] == {"Mismatch": 1, "OtherCaller": 1, "PausedBySpec": 1}

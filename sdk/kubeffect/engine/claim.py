@@ -17,6 +17,7 @@ from kubeffect.core.claims import observing, refusals
 from kubeffect.core.claims.attempts import decide_claim
 from kubeffect.core.claims.claim import Claim, is_own, may_execute, may_have_acted
 from kubeffect.core.effects import leases, reports, write_keys
+from kubeffect.core.effects.callers import is_anothers
 from kubeffect.core.effects.idempotency import for_unclaimed_call
 from kubeffect.core.effects.reports import NEVER_STARTED, Report
 from kubeffect.core.messages import commands
@@ -141,6 +142,9 @@ class _ClaimRequest:
         intent, effect = self.intent, self.latest
         if effect is None:
             key = intent.idempotency.first(self.context.namespace, intent.key)
+        elif is_anothers(effect, intent.caller):
+            # Under the record's key, the provider could answer with the first caller's reply.
+            key = intent.idempotency.first(self.context.namespace, self.attempt_id)
         else:
             key = for_unclaimed_call(effect, intent.action, intent.identity, intent.idempotency)
         return AttemptSpec(
