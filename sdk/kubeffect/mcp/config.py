@@ -14,15 +14,14 @@ from kubeffect.core.effects import call_context
 from kubeffect.core.effects.idempotency import AdoptedKeyTemplate, KeyFormat
 from kubeffect.core.effects.keys import KeyTemplate, check_action
 from kubeffect.errors import InvalidCall
-from kubeffect.manifests import files
+from kubeffect.manifests import settings_file
 from kubeffect.manifests.files import BadManifest
+from kubeffect.manifests.settings_file import HEADER_NAME, Timeout
 
 BUILTIN_PREFIX = "kubeffect_"
 
 _VARIABLE = re.compile("[A-Za-z_][A-Za-z0-9_]*")
-_HEADER = re.compile("[A-Za-z0-9][-A-Za-z0-9_]*")
 
-Timeout = Annotated[Duration, Field(ge=timedelta(seconds=1), le=timedelta(hours=1))]
 ErrorTexts = tuple[Annotated[str, Field(min_length=1, max_length=256)], ...]
 
 
@@ -79,20 +78,14 @@ def folded(name: str) -> str:
 
 
 def load(file: str) -> GatewayConfig:
-    documents = files.read(file)
-    if not documents:
-        raise files.bad_file(file, "is empty. List the server's tools under `tools:`.")
-    if len(documents) > 1:
-        raise BadManifest(
-            documents[1].diagnostic("", "a second document begins. Join it to the first.")
-        )
-    config = documents[0].as_model(GatewayConfig)
+    document = settings_file.read(file, "List the server's tools under `tools:`.")
+    config = document.as_model(GatewayConfig)
     if problems := [
         *_tool_problems(config),
         *_context_problems(config),
         *_server_problems(config.server),
     ]:
-        raise BadManifest(*(documents[0].diagnostic(*problem) for problem in problems))
+        raise BadManifest(*(document.diagnostic(*problem) for problem in problems))
     return config
 
 
@@ -165,7 +158,7 @@ def _server_problems(server: ServerAccess) -> Iterator[tuple[str, str]]:
             yield f"server.environment[{index}]", advice
     for header, variable in server.headers_from_environment.items():
         path = f"server.headersFromEnvironment.{header}"
-        if not _HEADER.fullmatch(header):
+        if not HEADER_NAME.fullmatch(header):
             yield path, "is not the name of a header."
         elif not _VARIABLE.fullmatch(variable):
             yield path, advice
