@@ -52,6 +52,8 @@ def proxy(
 
     if not (listen or check):
         raise click.UsageError("Give a port with --listen, or pass --check.")
+    if not check:
+        log_to_stderr("proxy")
     loaded = config.load(file)
     if check or listen is None:
         click.echo("\n".join(map(visible, config.summary(loaded))))
@@ -59,5 +61,4 @@ def proxy(
 
     from kubeffect.proxy import server
 
-    log_to_stderr("proxy")
     server.run(loaded, ledger, listen, metrics_listen, grace)

@@ -18,6 +18,7 @@ from kubeffect.listening import Address
 from kubeffect.proxy import limits, metrics, traces
 from kubeffect.proxy.app import App
 from kubeffect.proxy.config import ProxyConfig
+from kubeffect.proxy.connections import Connection
 from kubeffect.proxy.delivery import READER_SECONDS
 from kubeffect.proxy.upstream import Upstream
 
@@ -52,7 +53,7 @@ def run(
         uvicorn.Config(
             App(config, ledger, upstream, token),
             interface="asgi3",
-            http="h11",  # The other parser takes headers of any size.
+            http=Connection,  # On h11, since the other parser takes headers of any size.
             h11_max_incomplete_event_size=4 * limits.MAX_HEADER_BYTES,
             lifespan="off",
             ws="none",
@@ -73,7 +74,7 @@ def run(
         _read_policies(config, ledger)
         if metrics_address:
             log.info("Metrics are at %s", metrics.serve(metrics_address))
-        log.info("Listening on %s, for %s", address.url(listener), config.upstream)
+        log.info("Listening on %s, for %s", address.url(listener), config.shown_upstream)
         asyncio.run(_serve(server, listener, upstream))
 
 
