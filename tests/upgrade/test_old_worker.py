@@ -13,6 +13,13 @@ import pytest
 from click.testing import CliRunner
 
 from kubeffect.cli import main
+from kubeffect.core.effects.callers import Caller
+from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.identity import Identity
+from kubeffect.core.effects.keys import effect_name
+from kubeffect.core.effects.reports import Report
+from kubeffect.engine.claim import claim
+from kubeffect.engine.intent import Intent
 from tests.docs.pages import ROOT
 from tests.support import released
 from tests.support.provider import Provider
@@ -177,19 +184,23 @@ def test_it_keeps_the_fields_that_it_does_not_know(old, new, shop, provider, key
     assert (after["status"]["state"], provider.count(key)) == ("COMMITTED", 1)
 
 
-@pytest.mark.parametrize("how", ["raise", "refuse"])
-def test_a_proxys_caller_stays_on_its_own_attempt_alone(old, new, shop, provider, key, how):
-    new(key, how=how)
-    effect = shop.effect(key)
-    effect["spec"]["attempt"]["caller"] = caller = "00ff:11ee"
-    shop.delete(key)
-    shop.put(effect | {"metadata": {"name": effect["metadata"]["name"]}})
+@pytest.mark.parametrize("ending", [Reason.RAISED, Reason.NOT_EXECUTED])
+def test_a_proxys_caller_stays_on_its_own_attempt_alone(old, shop, key, ending):
+    old(key, how="refuse")
+    identity = Identity(shop.effect(key)["spec"]["attempt"]["argumentsDigest"])
+    caller, arguments = Caller(b"alice", "salt"), {"payment": key, "amount": 5}
+    ledger = shop.ledger()._context
+    intent = Intent("refund", key, effect_name(key), identity, arguments, {}, caller=caller)
+    claim(ledger, intent, ledger.deadline()).finish(Report(ending))
 
     old(key, finds=True)
 
     after = shop.effect(key)
-    assert (after["status"]["state"], provider.count(key)) == ("COMMITTED", 1)
-    assert after["spec"]["attempt"].get("caller") == (caller if how == "raise" else None)
+    attempt = after["spec"]["attempt"]
+    assert after["status"]["state"] == "COMMITTED"
+    assert (attempt["number"], attempt.get("caller")) == (
+        (2, caller.hashed) if ending is Reason.RAISED else (3, None)
+    )
 
 
 def test_only_a_person_frees_its_attempt_that_never_reported(old, new, shop, provider, key):
