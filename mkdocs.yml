@@ -51,6 +51,7 @@ nav:
       - reference/effectrun.md
       - reference/python.md
       - reference/cli.md
+      - reference/proxy.md
       - reference/exec.md
       - reference/mcp.md
       - reference/lint.md

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 import yaml
@@ -108,6 +107,8 @@ MISTAKES = [
     (6, "    key: #{body.id}", "start of a comment"),
     (6, "    key: order:{body.id} #line-{header.X-Line}", "start of a comment"),
     (6, "    key: >\n      refund:{body.id}", "on one line"),
+    (6, "    key: \u201crefund:{body.id}\u201d", "curly quotes"),
+    (6, "    key: refund:\u200b{body.id}", "U+200B"),
     (6, "    key: hunter2", "every request would have this key"),
     (6, "    key: hunter2{", "write it like"),
     (6, "    key: a:{body.id}:{{body.line}}", "single braces"),
@@ -227,4 +228,4 @@ def test_the_path_of_the_upstream_is_used_and_never_shown():
     result = check(with_lines({1: "upstream: https://hooks.example.com/services/hunter2"}))
 
     assert result.stdout.startswith("Upstream: https://hooks.example.com/...\n")
-    assert config.load(str(Path("proxy.yaml"))).upstream.endswith("/services/hunter2")
+    assert config.load("proxy.yaml").upstream.endswith("/services/hunter2")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Set
 
+from kubeffect.core.effects import key_text
 from kubeffect.core.effects.keys import KeyTemplate
 from kubeffect.core.effects.secrets import is_credential_header
 from kubeffect.errors import InvalidCall
@@ -57,6 +58,9 @@ def key_problems(text: str, pattern: Pattern | None) -> Iterator[str]:
     if "{{" in text:
         yield 'write a placeholder in single braces, like "refund:{body.id}".'
         return
+    # These would be part of each key, and to remove one later would run its requests again.
+    if unseen := "curly quotes" if text.startswith(("\u201c", "\u2018")) else key_text.stray(text):
+        yield f"it holds {unseen}. Remove that."
     try:
         paths = KeyTemplate(text).paths
     except InvalidCall as error:
