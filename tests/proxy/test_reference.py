@@ -8,9 +8,8 @@ import pytest
 import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
-from kubeffect.api.effect import MAX_IDEMPOTENCY_KEY_LENGTH, MAX_RESULT_BYTES
+from kubeffect.api.effect import MAX_CONTEXT_BYTES, MAX_IDEMPOTENCY_KEY_LENGTH, MAX_RESULT_BYTES
 from kubeffect.cli import main
-from kubeffect.core.effects.call_context import MAX_CONTEXT_BYTES
 from kubeffect.core.effects.callers import Caller
 from kubeffect.core.effects.status_codes import MAY_MEAN_REJECTED
 from kubeffect.errors import PolicyDenied
