@@ -56,6 +56,9 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
         "`Kubeffect-Context`": [MAX_CONTEXT_BYTES],
         "Open requests": [default.open_requests, config.MAX_OPEN_REQUESTS],
         "Bodies of all open requests": [limits.MAX_HELD_BYTES],
+        "JSON and form values in the bodies of all open protected requests": [
+            limits.MAX_HELD_VALUES
+        ],
         "Time to connect": [upstream.CONNECT_SECONDS],
         "A reply that is read before the report": [
             upstream.READ_AHEAD_BYTES,
