@@ -45,7 +45,7 @@ _CALLS_FOR_A_CLUSTER = 10_000
     "--build",
     type=click.Choice([build.value for build in Build]),
     default=Build.KUBEFFECT.value,
-    help="What the workers run. The others are controls, which must fail.",
+    help="What the workers and proxies run. The others are controls, which must fail.",
 )
 @click.option(
     "--only",
@@ -77,6 +77,8 @@ def main(
     play = _PLAYS[store]
     if unknown := [kind for kind in only if kind not in play.faults]:
         raise click.UsageError(f"--store {store} has no fault {unknown[0]}.")
+    if unmet := [kind for kind in only if not Build(build).can_meet(kind)]:
+        raise click.UsageError(f"--build {build} runs no process that {unmet[0]} could meet.")
     round_calls = round_calls or (calls if play is RowPlay else _CALLS_FOR_A_CLUSTER)
     # As from `kubeffect up`. They would send this run's calls to a real ledger.
     for name in [name for name in os.environ if name.startswith("KUBEFFECT_")]:

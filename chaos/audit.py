@@ -11,6 +11,7 @@ from pathlib import Path
 
 from chaos import checker, journal
 from chaos.checker import Surroundings
+from chaos.figures import routine_figures
 from chaos.logs import Record
 from chaos.summary import Summary
 from kubeffect.api.base import Json
@@ -45,7 +46,7 @@ class Audit:
         stored, count = {}, 0
         for effect in self.ledger(file.stem):
             key, count = effect["spec"]["key"], count + 1
-            if figures := checker.routine_figures(logs[key], effect):
+            if figures := routine_figures(logs[key], effect):
                 routine.update(figures)
                 del logs[key]
             else:

@@ -12,3 +12,20 @@ class Build(StrEnum):
     SILENT_IS_GONE = "silent-is-gone"
     TRUSTS_ONE_REPLY = "trusts-one-reply"
     RESUMES_UNSEEDED = "resumes-unseeded"
+    PROXY_RESENDS = "proxy-resends"
+    PROXY_LOST_IS_FAILED = "proxy-lost-is-failed"
+
+    # A control runs only the processes that have its defect, so that they meet every fault.
+
+    @property
+    def has_workers(self) -> bool:
+        return not self.startswith("proxy-")
+
+    @property
+    def has_proxies(self) -> bool:
+        return self is Build.KUBEFFECT or not self.has_workers
+
+    def can_meet(self, fault: str) -> bool:
+        if fault.startswith("proxy-"):
+            return self.has_proxies
+        return self.has_workers or not (fault.startswith("worker-") or fault.endswith("-outage"))

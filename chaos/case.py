@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from chaos.logs import (
+    HURRIED_TIMEOUT_SECONDS,
     LEASE_SECONDS,
+    STORED,
     Act,
     Delivery,
     LeaseRequest,
@@ -14,17 +16,19 @@ from chaos.logs import (
     Loss,
     Read,
     Seeded,
+    Sent,
     Sighting,
     Step,
     Stopped,
+    Told,
     Unmirrored,
     Word,
 )
+from chaos.payments import may_time_out
 from kubeffect.api.effect import Attention, Effect, Entry, Source, State
 
 SETTLED = (State.COMMITTED, State.FAILED)
 WITNESSES = (Source.VERIFIER, Source.RESOLUTION)
-_STORED = (200, 201)
 _TIME_TO_RENEW_SECONDS = 2
 
 
@@ -44,6 +48,8 @@ class Case:
     words: list[Word] = field(default_factory=list)
     sightings: list[Sighting] = field(default_factory=list)
     absences: list[Unmirrored] = field(default_factory=list)
+    sends: list[Sent] = field(default_factory=list)
+    tries: list[Told] = field(default_factory=list)
     forgotten: list[Effect] = field(default_factory=list)
     """The rows that its losses took."""
     forgotten_starts: list[tuple[Line, int]] = field(default_factory=list)
@@ -76,6 +82,20 @@ class Case:
     def rows(self) -> list[Effect]:
         """As it is, and as it was before each loss."""
         return [*filter(None, [self.effect]), *self.forgotten]
+
+    @property
+    def is_proxied(self) -> bool:
+        return bool(self.tries or self.sends)
+
+    @property
+    def replies(self) -> list[Told]:
+        return [told for told in self.tries if told.status]
+
+    def may_have_timed_out(self, attempt: int) -> bool:
+        """Its proxy may have given up on a reply that the provider went on to send."""
+        tries = {sent.try_id for sent in self.sends if sent.attempt == attempt}
+        prompt = {e.try_id for e in self.replies if e.at - e.asked_at < HURRIED_TIMEOUT_SECONDS}
+        return bool(tries - prompt) and may_time_out(self.sends[0].key)
 
     @property
     def was_restored(self) -> bool:
@@ -196,4 +216,4 @@ def is_pushed(entry: Entry) -> bool:
 
 
 def _was_stored(request: LeaseRequest) -> bool:
-    return request.status in _STORED
+    return request.status in STORED

@@ -8,13 +8,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
-from itertools import pairwise
 
 from chaos.case import SETTLED, WITNESSES, Case, is_pushed, outline
+from chaos.figures import figures_of
 from chaos.logs import (
     LEASE_SECONDS,
+    NO_RECEIPT,
     Act,
     Delivery,
     LeaseRequest,
@@ -23,13 +23,15 @@ from chaos.logs import (
     Read,
     Record,
     Seeded,
+    Sent,
     Sighting,
     Step,
     Stopped,
+    Told,
     Unmirrored,
     Word,
 )
-from kubeffect.api.base import Json
+from chaos.proxy.rules import PROXY_RULES
 from kubeffect.api.effect import Attention, Effect, Source, State
 
 _ENDINGS = (Step.RETURNED, Step.NOT_EXECUTED, Step.RAISED)
@@ -39,8 +41,6 @@ _IN_FLIGHT_SECONDS = 2
 # A worker reads the API server's time from a header that has whole seconds.
 _CLOCK_ERROR_SECONDS = 1
 _LONGEST_OVERSTAY_SECONDS = 120
-_ROUTINE_STEPS = [Step.STARTED, Step.RETURNED, Step.ANSWERED]
-_ROUTINE_HISTORY = [(1, "Caller", "Claimed", "EXECUTING"), (1, "Executor", "Returned", "COMMITTED")]
 _LISTS = {
     Act: "acts",
     Line: "lines",
@@ -53,6 +53,8 @@ _LISTS = {
     Word: "words",
     Sighting: "sightings",
     Unmirrored: "absences",
+    Sent: "sends",
+    Told: "tries",
 }
 
 
@@ -140,7 +142,10 @@ def history_not_whole(case: Case) -> Iterator[str]:
         report = case.report(line.attempt)
         is_listed = line.attempt <= _ALWAYS_LISTED or line.step is not Step.NOT_EXECUTED
         is_owed = is_listed and not case.lost_its_report(line.attempt)
-        if report and report.reason != line.step:
+        timed_out = (
+            report and report.reason == Step.RAISED and case.may_have_timed_out(line.attempt)
+        )
+        if report and report.reason != line.step and not timed_out:
             yield f"attempt {line.attempt} ended as {line.step}, and is listed as {report.reason}"
         elif not report and is_owed and line.worker in case.survivors:
             yield f"the worker of attempt {line.attempt} lived, and its report is missing"
@@ -208,12 +213,21 @@ def _may_have_been_stored_by(moment: float, request: LeaseRequest) -> bool:
 def wrong_answer(case: Case) -> Iterator[str]:
     receipts = {act.receipt for act in case.acts}
     for line in case.steps(Step.ANSWERED):
-        if line.detail not in receipts:
+        is_withheld = line.detail == NO_RECEIPT and case.is_proxied and case.seeds and receipts
+        if line.detail not in receipts and not is_withheld:
             yield f"a caller got {line.detail!r}, which is no receipt for this key"
-    if (result := case.effect and case.effect.status.result) and json.loads(result) not in receipts:
+    if (result := case.effect and case.effect.status.result) and _receipt(result) not in receipts:
         yield f"it stores {result}, which is no receipt for this key"
     for line in case.steps(Step.CRASHED):
         yield f"a caller got {line.detail}, which is neither an EffectError nor its own exception"
+
+
+def _receipt(result: str) -> object:
+    """A proxy stores the provider's whole reply."""
+    match stored := json.loads(result):
+        case {"kubeffect.io/reply": {"status": 200, "body": str(body)}}:
+            return body.removeprefix('{"id": "').removesuffix('"}')
+    return stored if isinstance(stored, str) else None
 
 
 def never_finished(case: Case) -> Iterator[str]:
@@ -345,6 +359,7 @@ RULES: tuple[Callable[[Case], Iterator[str]], ...] = (
     word_not_as_given,
     mirror_untrue,
     mirror_neglected,
+    *PROXY_RULES,
 )
 
 
@@ -365,107 +380,8 @@ def check_records(
     figures: Counter[str] = Counter()
     violations: list[Violation] = []
     for key, case in cases.items():
-        case.was_relayed = around.is_relayed(key)
+        case.was_relayed = case.is_proxied or around.is_relayed(key)
         case.forget()
-        figures.update(_figures(case) | _evidence_figures(case) | _row_figures(case))
+        figures.update(figures_of(case))
         violations += (Violation(rule.__name__, key, why) for rule in RULES for why in rule(case))
     return figures, violations
-
-
-def routine_figures(records: Sequence[Record], effect: Json) -> dict[str, int] | None:
-    """For a key that was claimed, paid, reported and answered within one lease, and no more.
-
-    Nearly all are. They break no rule, and this finds that out ten times as fast.
-    """
-    acts = [each for each in records if type(each) is Act]
-    lines = [each for each in records if type(each) is Line]
-    claims = sum(type(each) is LeaseRequest for each in records)
-    if len(records) - claims != 4 or len(acts) != 1 or [e.step for e in lines] != _ROUTINE_STEPS:
-        return None
-    (act,), (started, returned, answered), status = acts, lines, effect["status"]
-    history = [(e["attempt"], e["source"], e["reason"], e["state"]) for e in status["history"]]
-    if history != _ROUTINE_HISTORY or status.keys() != {"state", "result", "history"}:
-        return None
-    lease_end = datetime.fromisoformat(status["history"][0]["at"]).timestamp() + LEASE_SECONDS
-    is_routine = (
-        (status["state"], status["result"]) == ("COMMITTED", f'"{act.receipt}"')
-        and answered.detail == act.receipt
-        and act.attempt == started.attempt == returned.attempt == 1
-        and effect["spec"]["attempt"]["number"] == 1
-        and max(started.at, act.received_at) <= lease_end
-    )
-    once = ("calls", "first_sends", "tries", "attempts", "acts")
-    figures = dict.fromkeys(once, 1) | {"background_calls": int(started.detail == "background")}
-    return figures if is_routine else None
-
-
-def _figures(case: Case) -> dict[str, int]:
-    doubts, late = case.doubts(), list(filter(case.follows_a_lapse, case.acts))
-    is_conflict = case.attention is Attention.CONFLICT
-    settled = {e.attempt for e in case.history if e.evidence and e.state in SETTLED}
-    resolved = {e.attempt for e in case.history if e.source is Source.RESOLUTION}
-    by_evidence = 0 if is_conflict else len(doubts & settled - resolved)
-    waited = {line.attempt for line in case.steps(Step.WAITED_AWAKE, Step.WAITED_STALLED)}
-    return {
-        "calls": 1,
-        "first_sends": int(bool(case.steps(Step.STARTED) or case.forgotten_starts)),
-        "replays": max(len(case.steps(Step.ANSWERED)) - len(case.steps(Step.RETURNED)), 0),
-        "refusals": len(case.steps(Step.REFUSED)),
-        "long_calls": int(bool(waited)),
-        "long_calls_undisturbed": int(any(case.undisturbed_waits())),
-        "long_calls_sent_on_a_renewal": int(
-            any(act.attempt in waited and act not in late for act in case.acts if case.effect)
-        ),
-        "background_calls": int(any(s.detail == "background" for s in case.steps(Step.STARTED))),
-        "tries": len(case.steps(Step.ANSWERED, Step.REFUSED)),
-        "attempts": len(case.steps(Step.STARTED)) + len(case.forgotten_starts),
-        "acts": len(case.acts),
-        "doubts": len(doubts),
-        "doubts_settled_by_evidence": by_evidence,
-        "doubts_in_conflict": len(doubts) if is_conflict else 0,
-        "doubts_freed_after_a_kill": sum(
-            line.worker in case.killed_at for line, _ in case.freed_unreported()
-        ),
-        "sends_after_a_lapse": len(late),
-        "second_payments": len(case.acts[1:]),
-    }
-
-
-def _evidence_figures(case: Case) -> dict[str, int]:
-    delivered = [each for each in case.deliveries if each.answer]
-    attempts = [each.attempt for each in delivered]
-    settling = list(filter(None, map(case.settling_webhook, case.doubts())))
-    return {
-        "webhooks": len(delivered),
-        "webhooks_lost": len(case.deliveries) - len(delivered),
-        "webhooks_repeated": len(attempts) - len(set(attempts)),
-        "webhooks_out_of_order": sum(later < earlier for earlier, later in pairwise(attempts)),
-        "doubts_committed_by_a_webhook": sum(e.state is State.COMMITTED for e in settling),
-        "doubts_committed_by_a_kept_webhook": sum(
-            bool(case.kept_webhook(entry.attempt)) for entry in settling
-        ),
-        "doubts_freed_by_a_webhook": sum(e.state is State.FAILED for e in settling),
-        "reads": len(case.reads),
-        "reads_throttled": sum(read.paused_at is not None for read in case.reads),
-    }
-
-
-def _row_figures(case: Case) -> dict[str, int]:
-    """Only those that are not zero, since the cluster store has none."""
-    forgotten = {line.attempt for line, _ in case.forgotten_starts}
-    resumed_at = max((loss.resumed_at for loss in case.losses), default=0)
-    earlier = (act for act in case.acts if act.received_at < resumed_at)
-    resolved = sum(entry.source is Source.RESOLUTION for entry in case.history)
-    is_stopped = (line.detail == "DatabaseStopped" for line in case.steps(Step.REFUSED))
-    figures = {
-        "rows_set_back": len(case.losses),
-        "claims_lost": len(case.forgotten_starts),
-        "claims_lost_that_paid": sum(act.attempt in forgotten for act in earlier),
-        "refusals_while_stopped": sum(is_stopped),
-        "rows_taken_from_mirrors": int(case.was_taken_from_its_mirror),
-        "keys_seeded": len(case.seeds),
-        "keys_mirrored": int(bool(case.sightings)),
-        "mirror_versions_seen": len(case.sightings),
-        "resolutions_through_mirrors": resolved if case.words else 0,
-    }
-    return {name: count for name, count in figures.items() if count}

@@ -1,4 +1,4 @@
-"""The worker processes, and the at-least-once queue that feeds them."""
+"""The workers and the proxies' callers, and the at-least-once queue that feeds them."""
 
 import asyncio
 import itertools
@@ -14,28 +14,30 @@ from pathlib import Path
 from typing import BinaryIO
 
 from chaos.journal import Journal
-from chaos.logs import Line, Step, true_time
+from chaos.logs import Line, Step, Told, true_time
 from chaos.payments import is_long, key_of, number_of
 
-_WORKERS = 3
 _DELIVERED_TWICE = 0.03
 
 
 @dataclass(frozen=True)
 class Shift:
-    """How the workers are run."""
+    """How the workers are run, or the callers."""
 
+    module: str
+    size: int
     arguments: Sequence[str]
-    environment: Mapping[str, str] = field(default_factory=dict)
-    new_calls_at_once: int = 3
-    """For each worker."""
-    tick_seconds: float = 0.005
+    environment: Mapping[str, str]
+    new_calls_at_once: int
+    """For each member."""
+    tick_seconds: float
     """Their logs are read this often. To wake for each line would cost as much as the call."""
 
 
 @dataclass(eq=False)
 class Member:
     number: int
+    shift: Shift
     process: asyncio.subprocess.Process
     owed: set[str] = field(default_factory=set)
     untried: set[str] = field(default_factory=set)
@@ -66,7 +68,8 @@ class Member:
 class Crew:
     def __init__(
         self,
-        shift: Shift,
+        workers: Shift,
+        callers: Shift,
         journal: Journal,
         errors: Path,
         seed: str,
@@ -74,14 +77,23 @@ class Crew:
     ) -> None:
         self.issued = self.answered = 0
         self.refusals: Counter[str] = Counter()
-        self._finished = bytearray(1)  # By the key's number.
+        # By the key's number. Callers and workers share none, since their arguments differ.
+        self._finished, self._is_proxied = bytearray(1), bytearray(1)
         self.members: list[Member] = []
-        self._shift, self._journal = shift, journal
+        self._workers, self._callers, self._journal = workers, callers, journal
         self._errors = errors
         self._numbers = itertools.count()
         self._random = random.Random(seed)
         self._wants_more = wants_more
         self._listeners: list[asyncio.Task[None]] = []
+
+    @property
+    def workers(self) -> list[Member]:
+        return [member for member in self.members if member.shift is self._workers]
+
+    @property
+    def callers(self) -> list[Member]:
+        return [member for member in self.members if member.shift is self._callers]
 
     @property
     def is_idle(self) -> bool:
@@ -91,14 +103,15 @@ class Crew:
         return bool(self._finished[number_of(key)])
 
     async def start(self) -> None:
-        self.members = [await self._hire() for _ in range(_WORKERS)]
+        for shift in (self._callers, self._workers):
+            self.members += [await self._hire(shift) for _ in range(shift.size)]
         for member in self.members:
             self._feed(member)
 
     async def replace(self, member: Member) -> None:
         self._journal.add(Line(member.number, Step.KILLED, at=true_time()))
         member.process.kill()
-        successor = self.members[self.members.index(member)] = await self._hire()
+        successor = self.members[self.members.index(member)] = await self._hire(member.shift)
         self.redeliver(member)
         self._feed(successor)
 
@@ -108,11 +121,14 @@ class Crew:
             self._another(member).deliver(key)
 
     def deliver_again(self, key: str) -> None:
-        self._random.choice(self.members).deliver(key)
+        self._random.choice(self._payers_of(key)).deliver(key)
 
     def deliver_to_all(self, key: str) -> None:
-        for member in self.members:
+        for member in self._payers_of(key):
             member.deliver(key)
+
+    def _payers_of(self, key: str) -> list[Member]:
+        return self.callers if self._is_proxied[number_of(key)] else self.workers
 
     async def dismiss(self) -> None:
         """A worker that exits in good order has had the time to write every report."""
@@ -128,21 +144,21 @@ class Crew:
             if member.process.returncode is None:
                 member.process.kill()
 
-    async def _hire(self) -> Member:
+    async def _hire(self, shift: Shift) -> Member:
         number = next(self._numbers)
         log = self._journal.directory / f"worker-{number}.log"
         with self._errors.open("ab") as errors, log.open("ab") as output:
             output.truncate(0)
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "chaos.worker", *self._shift.arguments),
+                *(sys.executable, "-m", shift.module, *shift.arguments),
                 cwd=Path(__file__).parent.parent,
-                env={**os.environ, **self._shift.environment},
+                env={**os.environ, **shift.environment},
                 stdin=asyncio.subprocess.PIPE,
                 stdout=output,
                 stderr=errors,
                 start_new_session=True,  # Ctrl-C is for the harness, which then ends them.
             )
-        member = Member(number, process)
+        member = Member(number, shift, process)
         self._listeners.append(asyncio.create_task(self._listen(member, log.open("rb"))))
         log.unlink()  # The journal gets each line.
         return member
@@ -151,11 +167,14 @@ class Crew:
         with log:
             unfinished, code = b"", None
             while code is None:
-                await asyncio.sleep(self._shift.tick_seconds)
+                await asyncio.sleep(member.shift.tick_seconds)
                 code = member.process.returncode
                 *texts, unfinished = (unfinished + log.read()).split(b"\n")
                 for step, *rest in json.loads(b"[%s]" % b",".join(texts)):
-                    self._hear(member, Line(member.number, Step(step), *rest))
+                    if step == Told.__name__:
+                        self._journal.add(Told(*rest))
+                    else:
+                        self._hear(member, Line(member.number, Step(step), *rest))
                 self._feed(member)
         if code == 0:
             self._journal.add(Line(member.number, Step.EXITED))
@@ -188,11 +207,12 @@ class Crew:
     def _feed(self, member: Member) -> None:
         while (
             member in self.members
-            and len(member.untried) < self._shift.new_calls_at_once
+            and len(member.untried) < member.shift.new_calls_at_once
             and self._wants_more()
         ):
             self.issued += 1
             self._finished.append(0)
+            self._is_proxied.append(member.shift is self._callers)
             if not is_long(key := key_of(self.issued)):  # Other calls go on beside a long one.
                 member.untried.add(key)
             member.deliver(key)
@@ -200,4 +220,5 @@ class Crew:
                 self._another(member).deliver(key)
 
     def _another(self, member: Member) -> Member:
-        return self._random.choice([other for other in self.members if other is not member])
+        peers = (other for other in self.members if other.shift is member.shift)
+        return self._random.choice([other for other in peers if other is not member])

@@ -1,24 +1,22 @@
-"""Every fault, and the order that a seed gives them. Each returns only once it has happened."""
+"""The faults, and the order that a seed gives them. Each returns only once it has happened."""
 
 import asyncio
 import math
 import os
 import random
 import signal
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from pathlib import Path
 
 from chaos.case import Case
-from chaos.crew import Crew, Member
-from chaos.journal import Journal
+from chaos.crew import Member
 from chaos.logs import LEASE_SECONDS, true_time
 from chaos.mishaps import Mishap
-from chaos.provider import ABSENCE_IS_FINAL_AFTER, HeldRead, Listing, Provider
-from chaos.relay import Relay
+from chaos.provider import ABSENCE_IS_FINAL_AFTER, HeldRead, Listing
+from chaos.proxy.faults import PROXY_FAULTS
+from chaos.scene import ANY, MORTAL, SURVIVOR, Fault, Scene, until, victim
 from chaos.site import Site
 from chaos.webhooks import Fate
 from kubeffect.api.effect import State
@@ -30,53 +28,23 @@ _FAULTS_FOR_A_SLOW_ONE = 500
 _DOUBTS_AT_ONCE = 4
 # A Job sits out the first. It ends at the second, and the operator must hold back the next.
 _PAUSES_SECONDS = (4, 12)
-# One worker is never killed, so that the checker can demand each of its reports.
-_ANY, _SURVIVOR, _MORTAL = slice(None), slice(1), slice(1, None)
 
 
-@dataclass
-class Scene:
-    site: Site
-    journal: Journal
-    crew: Crew
-    provider: Provider
-    workers_path: Relay
-    operator_path: Relay
-    figures: Counter[str]
-    """What faults have counted of their own effects."""
-    restarting: asyncio.Lock = field(default_factory=asyncio.Lock)
-    # A Job that is killed takes along what the provider has asked of it.
-    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
-    troubled: set[Member] = field(default_factory=set)
-    spares_workers: bool = False
-
-
-Fault = Callable[[Scene, random.Random], Awaitable[None]]
-
-
-async def until(condition: Callable[[], object]) -> None:
-    while not condition():
-        await asyncio.sleep(0.02)
-
-
-@asynccontextmanager
-async def _victim(scene: Scene, dice: random.Random, among: slice = _ANY) -> AsyncIterator[Member]:
+def _victim(
+    scene: Scene, dice: random.Random, among: slice = ANY
+) -> AbstractAsyncContextManager[Member]:
     """One worker is always left alone, so that somebody retries."""
 
     def candidates() -> list[Member]:
-        members = () if scene.spares_workers else scene.crew.members[among]
-        return [m for m in members if m.has_spoken and m not in scene.troubled]
+        workers = scene.crew.workers
+        may_take_one = sum(worker not in scene.troubled for worker in workers) > 1
+        return [worker for worker in workers[among] if worker.has_spoken and may_take_one]
 
-    await until(lambda: len(scene.troubled) < len(scene.crew.members) - 1 and candidates())
-    scene.troubled.add(member := dice.choice(candidates()))
-    try:
-        yield member
-    finally:
-        scene.troubled.discard(member)
+    return victim(scene, dice, candidates)
 
 
 async def _kill_worker(scene: Scene, dice: random.Random) -> None:
-    async with _victim(scene, dice, _MORTAL) as member:
+    async with _victim(scene, dice, MORTAL) as member:
         await scene.crew.replace(member)
 
 
@@ -89,13 +57,13 @@ async def _freeze_worker(scene: Scene, dice: random.Random) -> None:
 
 
 async def _freeze_then_thaw(scene: Scene, dice: random.Random) -> None:
-    async with _victim(scene, dice, _SURVIVOR) as member:
+    async with _victim(scene, dice, SURVIVOR) as member:
         await _freeze_before_sending(scene, member)
         member.process.send_signal(signal.SIGCONT)
 
 
 async def _freeze_then_kill(scene: Scene, dice: random.Random) -> None:
-    async with _victim(scene, dice, _MORTAL) as member:
+    async with _victim(scene, dice, MORTAL) as member:
         await _freeze_before_sending(scene, member)
         await scene.crew.replace(member)
 
@@ -141,7 +109,10 @@ async def _skew_clock(scene: Scene, dice: random.Random) -> None:
 
 
 async def _at_provider(mishap: Mishap, scene: Scene, _: random.Random) -> None:
-    await scene.provider.mishaps.arm(mishap).wait()
+    """And once more for a proxy, which sends too few of the requests to meet each kind."""
+    paths = [scene.provider.mishaps, *([scene.upstream.mishaps] if scene.proxies.running else [])]
+    for met in [path.arm(mishap) for path in paths]:
+        await met.wait()
 
 
 async def _at_api_server(mishap: Mishap, scene: Scene, dice: random.Random) -> None:
@@ -272,6 +243,7 @@ FAULTS: dict[str, tuple[Fault, int]] = {
     "worker-frozen-then-sends": (_freeze_then_thaw, 0),
     "worker-frozen-then-killed": (_freeze_then_kill, 0),
     "worker-clock-skewed": (_skew_clock, 3),
+    **PROXY_FAULTS,
     **{f"provider-{mishap}": (partial(_at_provider, mishap), 4) for mishap in Mishap},
     "provider-read-failed": (_fail_a_read, 1),
     **{f"provider-{kind}": (partial(_list_oddly, kind), 1) for kind in Listing},

@@ -1,5 +1,7 @@
-"""What the provider, the relay and the workers write down. No time here is a skewed one."""
+"""What the provider, the relay, workers and callers write down. No time here is a skewed one."""
 
+import json
+import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +11,11 @@ from typing import Any
 
 LEASE_SECONDS = 3
 PROMPT_SECONDS = 0.5
+LONG_CALL_SECONDS = 1.5 * LEASE_SECONDS
+HURRIED_TIMEOUT_SECONDS = 1
+STORED = (200, 201)
+NO_RECEIPT = "none"
+"""The answer of a caller that was told 208."""
 
 
 def true_time() -> float:
@@ -23,6 +30,8 @@ class Act:
     attempt: int
     receipt: str
     received_at: float
+    try_id: str = ""
+    """If a proxy sent it: which of a caller's requests it was."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +42,44 @@ class Request:
     attempt: int
     attempt_id: str
     idempotency_key: str
+    try_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    """A proxy's request reached the provider."""
+
+    key: str
+    attempt: int
+    """0 if the relay saw no claim for it."""
+    try_id: str
+    idempotency_key: str
+    at: float
+    status: int
+    """Of the provider's reply. 0 if it gave none."""
+    fault: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Told:
+    """What one try of a proxy's caller got."""
+
+    key: str
+    try_id: str
+    asked_at: float
+    at: float
+    status: int = 0
+    """0 if it got no whole reply."""
+    outcome: str = ""
+    is_replayed: bool = False
+    body: str = ""
+    problem: str = ""
+    """The end of its type, if the proxy answered by itself."""
+    reason: str = ""
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +106,7 @@ class Read:
 
 @dataclass(slots=True)
 class LeaseRequest:
-    """A claim or a renewal that a worker sent."""
+    """A claim or a renewal that a worker or a proxy sent."""
 
     key: str
     attempt: int
@@ -68,6 +115,11 @@ class LeaseRequest:
     """The ledger's own answer, as an HTTP status, whether or not it reached the worker."""
     answered_at: float | None = None
     """When the relay passed that answer on."""
+    met_a_mishap: bool = False
+    # Only a proxy's has these.
+    try_id: str = ""
+    attempt_id: str = ""
+    pid: int = 0
 
     @classmethod
     def of(cls, effect: dict[str, Any]) -> "LeaseRequest | None":
@@ -75,7 +127,11 @@ class LeaseRequest:
         if status["state"] != "EXECUTING":
             return None
         until = datetime.fromisoformat(status["leaseExpiresAt"]).timestamp()
-        return cls(spec["key"], spec["attempt"]["number"], until)
+        lease = cls(spec["key"], (attempt := spec["attempt"])["number"], until)
+        if context := attempt.get("context"):
+            lease.try_id, lease.attempt_id = json.loads(context)["try"], attempt["id"]
+            lease.pid = attempt["worker"]["pid"]
+        return lease
 
 
 def hitches_of(requests: Iterable[LeaseRequest]) -> list[float]:
@@ -125,6 +181,11 @@ class Line:
     detail: str = ""
     """The receipt of an answer, the reason of a refusal, or how a started call will report."""
     at: float = 0
+
+
+def log(step: Step, key: str = "", attempt: int = 0, detail: str = "", at: float = 0) -> None:
+    """A worker's or a caller's `Line`. One short write is whole, and outlives a SIGKILL."""
+    os.write(1, json.dumps([step, key, attempt, detail, at or true_time()]).encode() + b"\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,4 +254,4 @@ class Unmirrored:
 
 Record = (
     Act | Delivery | Read | LeaseRequest | Line | Loss | Stopped | Seeded | Word | Sighting
-) | Unmirrored
+) | (Unmirrored | Sent | Told)

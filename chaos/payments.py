@@ -1,6 +1,6 @@
 """Which keys are paid in a rarer way. The periods share no factor, so a few keys are several."""
 
-_LONG_EVERY, _BACKGROUND_EVERY, _RELAYED_EVERY = 199, 19, 17
+_LONG_EVERY, _BACKGROUND_EVERY, _RELAYED_EVERY, _HURRIED_EVERY = 199, 19, 17, 3
 _PREFIX = "payment-"
 MAX_KEYS = 10**8
 
@@ -19,6 +19,11 @@ def is_long(key: str) -> bool:
 
 def reports_in_background(key: str) -> bool:
     return number_of(key) % _BACKGROUND_EVERY == 0
+
+
+def may_time_out(key: str) -> bool:
+    """If it goes through a proxy. Any other key's route waits for as long as the provider takes."""
+    return number_of(key) % _HURRIED_EVERY == 0 and not is_long(key)
 
 
 def is_relayed(key: str) -> bool:

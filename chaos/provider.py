@@ -92,12 +92,16 @@ class Provider:
 
     async def _receive(self, key: str, attempt: str, *details: str) -> bytes:
         attempt_id, idempotency_key, treatment, sent_at = details
-        mishap = stage = None
-        if treatment != "spared" and not (mishap := self.mishaps.take()):
-            stage = self.webhooks.take()
-            mishap = stage.mishap if stage else None
+        mishap, stage = (None, None) if treatment == "spared" else self.take_trouble()
         request = Request(key, int(attempt), attempt_id, idempotency_key)
-        return await self._pay(request, float(sent_at), mishap, stage)
+        return await self.pay(request, float(sent_at), mishap, stage)
+
+    def take_trouble(self) -> tuple[Mishap | None, Stage | None]:
+        """What a fault has in store for the next request."""
+        if mishap := self.mishaps.take():
+            return mishap, None
+        stage = self.webhooks.take()
+        return stage.mishap if stage else None, stage
 
     async def _read(self, key: str, page: int) -> bytes:
         now = true_time()
@@ -140,7 +144,7 @@ class Provider:
         }
         return http_reply(200, json.dumps(body).encode())
 
-    async def _pay(
+    async def pay(
         self, request: Request, sent_at: float, mishap: Mishap | None, stage: Stage | None
     ) -> bytes:
         """Its delays count from the send, so that a busy machine cannot stretch them."""
@@ -156,7 +160,7 @@ class Provider:
                 await asyncio.sleep(paid_at - received_at)
         shown_from = paid_at + self._random.uniform(0, _LONGEST_LAG_SECONDS)
         receipt = self.books.add(key, true_time(), shown_from)
-        self._journal.add(Act(key, request.attempt, receipt, received_at))
+        self._journal.add(Act(key, request.attempt, receipt, received_at, request.try_id))
         is_for_a_verifier = not (stage or self.webhooks.has_refused(key) or key in self._odd)
         if mishap is Mishap.REPLY_DROPPED and self._odd_to_come and is_for_a_verifier:
             odd = self._odd[key] = self._odd_to_come.popleft()

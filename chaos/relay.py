@@ -5,6 +5,7 @@ import json
 import random
 import re
 import ssl
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -35,6 +36,7 @@ class Relay:
         self.mishaps = Mishaps()
         self.takes_new_clients = True
         self.lease_requests: list[LeaseRequest] = []
+        self.see_lease: Callable[[LeaseRequest], None] = lambda _: None
         self._port = port
         self._tls = tls
         self._random = random.Random(seed)
@@ -78,6 +80,7 @@ class Relay:
         data = await requests.read(_CHUNK)
         if lease := _lease_request(data):
             self.lease_requests.append(lease)
+            self.see_lease(lease)
         return data, lease
 
     async def _copy_requests(
@@ -90,6 +93,8 @@ class Relay:
                     self._watches_to_expire -= 1
                     data = _VERSION.sub(b"resourceVersion=1", data, count=1)
             mishap = self.mishaps.take() if _WRITE.match(data) else None
+            if mishap and link.awaited:
+                link.awaited.met_a_mishap = True
             match mishap:
                 case Mishap.REQUEST_DROPPED:
                     return

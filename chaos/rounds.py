@@ -18,10 +18,13 @@ from chaos.audit import Audit
 from chaos.builds import Build
 from chaos.checker import Surroundings, Violation
 from chaos.crew import Crew, Shift
-from chaos.faults import FAULTS, Scene, schedule, until
+from chaos.faults import FAULTS, schedule
 from chaos.journal import Journal
 from chaos.provider import Provider
+from chaos.proxy.fleet import Fleet
+from chaos.proxy.upstream import Upstream
 from chaos.relay import Relay
+from chaos.scene import Scene, until
 from chaos.site import Site, kill
 from chaos.summary import Summary
 from chaos.webhooks import Webhooks
@@ -32,6 +35,7 @@ from kubeffect.store.errors import StoreError
 
 _PATIENCE_SECONDS = 240
 _PROGRESS_SECONDS = 20
+_WORKERS, _CALLERS = 3, 2
 
 _Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -43,7 +47,7 @@ class Round:
     faults: int
     build: Build = Build.KUBEFFECT
     kinds: Sequence[str] = ()
-    """By default, all that the store has."""
+    """By default, all that the store has and the build can meet."""
 
 
 class Play:
@@ -53,6 +57,8 @@ class Play:
         FAULTS
     )
     webhook_share = 0.03
+    new_calls_for_a_worker, new_calls_for_a_caller = 3, 2
+    tick_seconds = 0.005
 
     def __init__(self, plan: Round, cluster: LocalCluster, directory: Path) -> None:
         self._plan, self._cluster, self._directory = plan, cluster, directory
@@ -84,6 +90,7 @@ class Play:
                 await asyncio.wait_for(self._come_to_rest(scene), patience)
             with suppress(TimeoutError):
                 await asyncio.wait_for(scene.crew.dismiss(), _PATIENCE_SECONDS)
+            stalls += await self._dismiss_proxies(scene.proxies)
             await self._finish_journal(scene)
             shared = await asyncio.to_thread(scene.site.shared_jobs)
             kill(self._cluster.operator)
@@ -110,11 +117,12 @@ class Play:
         return int(server.sockets[0].getsockname()[1])
 
     async def _set_scene(self) -> Scene:
-        return Scene(*await self._set_up(Site(self._cluster, self._plan.build)))
+        return await self._set_up(Site(self._cluster, self._plan.build), {}, {})
 
     async def _set_up(
-        self, site: Site, **shift: Any
-    ) -> tuple[Site, Journal, Crew, Provider, Relay, Relay, Counter[str]]:
+        self, site: Site, for_workers: Mapping[str, str], for_proxies: Mapping[str, str]
+    ) -> Scene:
+        """The mappings are added to their environments."""
         seed, build, journal = self._plan.seed, self._plan.build, self._journal
         # A webhook could catch a control's mistake before it pays twice.
         webhooks = Webhooks(seed, journal, self.webhook_share if build is Build.KUBEFFECT else 0)
@@ -127,12 +135,25 @@ class Play:
         webhooks.connect(site.webhook_ledger())
         if build is not Build.PLAIN_RETRY:
             await asyncio.to_thread(site.start_operator)
-        crew: Crew = Crew(
-            Shift((build, str(site.worker_kubeconfig), str(ports[0])), **shift),
-            *(journal, self._directory / "workers.log", seed),
-            lambda: self._takes_a_call(crew),
+        proxies = Fleet(build, site.worker_kubeconfig, for_proxies, journal, self._directory)
+        self._stack.callback(proxies.close)
+        upstream = Upstream(provider, proxies, journal)
+        self._stack.callback(asyncio.create_task(upstream.stalls.watch_loop()).cancel)
+        paths[0].see_lease = upstream.see_lease
+        await proxies.start(await self._listen(upstream.serve))
+        workers = Shift(
+            *("chaos.worker", _WORKERS if build.has_workers else 0),
+            (build, str(site.worker_kubeconfig), str(ports[0])),
+            *(for_workers, self.new_calls_for_a_worker, self.tick_seconds),
         )
-        return site, journal, crew, provider, *paths, self._figures
+        callers = Shift(
+            *("chaos.proxy.caller", _CALLERS if build.has_proxies else 0),
+            (LOOPBACK, *map(str, proxies.ports)),
+            *({}, self.new_calls_for_a_caller, self.tick_seconds),
+        )
+        errors = self._directory / "workers.log"
+        crew: Crew = Crew(workers, callers, journal, errors, seed, lambda: self._takes_a_call(crew))
+        return Scene(site, journal, crew, provider, proxies, upstream, *paths, self._figures)
 
     def _goes_on(self, crew: Crew) -> bool:
         """Calls go on until the last fault, since a fault with no traffic proves nothing."""
@@ -144,7 +165,8 @@ class Play:
 
     async def _make_trouble(self, scene: Scene) -> list[Violation]:
         plan, crew = self._plan, scene.crew
-        shares = {kind: self.faults[kind][1] for kind in plan.kinds or self.faults}
+        kinds = plan.kinds or filter(plan.build.can_meet, self.faults)
+        shares = {kind: self.faults[kind][1] for kind in kinds}
         due = schedule(plan.seed, plan.calls, plan.faults, shares)
         progress, progress_at = (0, 0), time.monotonic()
         reporting = asyncio.create_task(self._report_progress(crew))
@@ -158,6 +180,8 @@ class Play:
                 if error := task.exception():
                     return await self._stall(scene, f"The fault {kind} failed: {error!r}", error)
                 self._happened[kind] += 1
+            if scene.proxies.crashes:
+                return await self._stall(scene, "A proxy has crashed")
             if progress != (now := (min(crew.issued, plan.calls), self._happened.total())):
                 progress, progress_at = now, time.monotonic()
             elif time.monotonic() - progress_at > _PATIENCE_SECONDS:
@@ -199,13 +223,21 @@ class Play:
         return [Violation("stalled", f"call {scene.crew.issued}", f"{why}. See {file}")]
 
     async def _come_to_rest(self, scene: Scene) -> None:
-        await until(lambda: scene.crew.is_idle and scene.provider.webhooks.is_idle)
+        crew, upstream, webhooks = scene.crew, scene.upstream, scene.provider.webhooks
+        await until(lambda: crew.is_idle and webhooks.is_idle and not upstream.open_requests)
         # A worker that was killed may have had its answer, and left its report unwritten.
         while any(
             effect.status.attention is not Attention.CONFLICT
             for effect in await asyncio.to_thread(scene.site.open_effects)
         ):
             await asyncio.sleep(0.5)
+
+    async def _dismiss_proxies(self, proxies: Fleet) -> list[Violation]:
+        try:
+            await asyncio.wait_for(proxies.dismiss(), _PATIENCE_SECONDS)
+        except TimeoutError:
+            return [Violation("stalled", "-", "A proxy has not stopped after SIGTERM.")]
+        return [Violation("proxy_crashed", "-", crash) for crash in proxies.crashes]
 
     async def _finish_journal(self, scene: Scene) -> None:
         for request in scene.workers_path.lease_requests:

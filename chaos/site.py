@@ -75,10 +75,10 @@ spec:
   strength: IndependentSystem
   absenceIsFinalAfter: {window:.0f}s
   http:
-    url: "http://{provider}/payments?payment={{payment}}"
+    url: "http://{provider}/payments?payment={{body.payment}}"
     records: body.data
     {wholeness}
-    select: record.payment == args.payment
+    select: record.payment == args.body.payment
     match: has(record.id)
     result: record.id
 ---
@@ -87,7 +87,7 @@ kind: EffectPolicy
 metadata: {{name: payments}}
 spec:
   actions: [chaos.pay]
-  record: [payment]
+  record: [body.payment]
   lease: {lease}s
   verification: {{verifier: payments, when: OnDoubt, schedule: [1s, 3s, 3s, 5s, 10s, 20s]}}
 """

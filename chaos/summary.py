@@ -18,6 +18,10 @@ _SIGNS = {
     "provider-read-throttled": ("reads_throttled",),
     "verifier-killed": ("shared_jobs_killed",),
     "verifier-job-deleted": ("shared_jobs_deleted",),
+    "proxy-killed": ("proxy_doubts_after_a_kill",),
+    "proxy-terminated": ("proxy_reports_after_sigterm",),
+    "proxy-frozen": ("proxy_reports_after_a_freeze",),
+    "proxy-caller-killed": ("proxy_reports_after_a_hang_up",),
     "database-request-dropped": ("writes_dropped",),
     "database-reply-dropped": ("replies_to_commits_dropped",),
     "database-crashed": ("connections_lost_in_crashes",),
@@ -55,14 +59,21 @@ class Summary:
         doubts = self.figures["doubts"]
         return self.figures["doubts_settled_by_evidence"] / doubts if doubts else None
 
+    @property
+    def faults_of_proxies(self) -> int:
+        return sum(count for kind, count in self.faults.items() if kind.startswith("proxy-"))
+
     def never_occurred(self, kinds: Collection[str]) -> list[Violation]:
         """What a run with these kinds of fault was to meet, and did not."""
-        return [
+        missed = [
             Violation("never_occurred", kind, f"{figure} is 0. Raise --faults, or use --only.")
             for kind in kinds
             for figure in _SIGNS.get(kind, ())
             if not self.figures[figure]
         ]
+        if not self.figures["proxy_sends"]:
+            missed.append(Violation("never_occurred", "proxy", "proxy_sends is 0. Raise --calls."))
+        return missed
 
     def as_json(self) -> Json:
         return {
@@ -71,6 +82,7 @@ class Summary:
             **self.figures,
             "share_settled_by_evidence": self.share_settled_by_evidence,
             "faults": self.faults.total(),
+            "faults_of_proxies": self.faults_of_proxies,
             "faults_by_kind": dict(sorted(self.faults.items())),
             "violations": [asdict(violation) for violation in self.violations],
         }
@@ -81,6 +93,7 @@ class Summary:
         rows = [
             *((name.replace("_", " "), f"{count:,}") for name, count in self.figures.items()),
             ("share settled by evidence", "-" if share is None else f"{share:.1%}"),
+            ("faults of proxies", f"{self.faults_of_proxies:,}"),
             ("faults", f"{self.faults.total():,}"),
             *((f"  {kind}", f"{count:,}") for kind, count in sorted(self.faults.items())),
             ("violations", f"{broken.total():,}"),

@@ -159,7 +159,7 @@ class Webhooks:
                 request.key if by_key else None,
                 idempotency_key=request.idempotency_key if by_idempotency_key else None,
                 source="provider-webhook",
-                arguments={"payment": request.key},
+                arguments={"body.payment": request.key},
                 **said,
             )
         except kubeffect.LedgerUnavailable:

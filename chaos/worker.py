@@ -7,7 +7,6 @@ half async. On PostgreSQL, most keys bypass the relay, on a few plain threads.
 import asyncio
 import itertools
 import json
-import math
 import os
 import queue
 import random
@@ -27,9 +26,10 @@ from unittest import mock
 
 import kubeffect
 from chaos.builds import Build
-from chaos.logs import LEASE_SECONDS, Request, Step, true_time
+from chaos.logs import LONG_CALL_SECONDS, Request, Step, log, true_time
 from chaos.payments import is_long, is_relayed, reports_in_background
 from chaos.provider import WORKER_PATIENCE_SECONDS
+from chaos.stalls import STALL_SECONDS, TICK_SECONDS, Stalls
 from kubeffect.client.attempt import Frame
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
@@ -44,9 +44,9 @@ RELAYED_URL, DIRECT_URL = "CHAOS_RELAYED_URL", "CHAOS_DIRECT_URL"
 _LONGEST_PAUSE_SECONDS = 1 if DIRECT_URL in os.environ else 0.25
 _DIRECT_THREADS = 3
 _LEDGER_PATIENCE_SECONDS = 6
-_LONG_CALL_SECONDS = 1.5 * LEASE_SECONDS
-_TICK_SECONDS, _STALL_SECONDS = 0.1, 0.5
 
+# A proxy's calls have their arguments under this name, and one verifier serves both.
+_Body = dict[str, str]
 _Way = Callable[[str], Awaitable[str]]
 _Report = Literal["foreground", "background"]
 _REPORTS: tuple[_Report, ...] = ("foreground", "background")
@@ -56,35 +56,12 @@ class NoReceipt(Exception):
     """The provider may or may not have paid."""
 
 
-def log(step: Step, key: str = "", attempt: int = 0, detail: str = "", at: float = 0) -> None:
-    # One short write is whole, and outlives a SIGKILL.
-    os.write(1, json.dumps([step, key, attempt, detail, at or true_time()]).encode() + b"\n")
-
-
-class _Stalls:
-    """Notices when this process stands still, as under SIGSTOP or on a machine that is too busy."""
-
-    def __init__(self) -> None:
-        self._ticked_at, self._ended_at = time.monotonic(), -math.inf
-        threading.Thread(target=self._tick, daemon=True).start()
-
-    def _tick(self) -> None:
-        while True:
-            time.sleep(_TICK_SECONDS)
-            if (now := time.monotonic()) - self._ticked_at > _STALL_SECONDS:
-                self._ended_at = now
-            self._ticked_at = now
-
-    def any_within(self, seconds: float) -> bool:
-        now = time.monotonic()
-        return now - self._ticked_at > _STALL_SECONDS or now - self._ended_at < seconds
-
-
 class Worker:
     def __init__(self, build: Build, kubeconfig: str, provider_port: int) -> None:
         self._port = provider_port
         self._is_open = True
-        self._stalls = _Stalls()
+        self._stalls = Stalls()
+        threading.Thread(target=self._stalls.watch_threads, daemon=True).start()
         self._freeze = threading.Semaphore(0)
         self._hold = threading.Semaphore(0)
         self._held: dict[str, threading.Event] = {}
@@ -103,20 +80,20 @@ class Worker:
             self._direct = [self._protected(direct, report) for report in _REPORTS]
 
     def _protected(self, ledger: kubeffect.Ledger, report: _Report) -> Callable[[str], str]:
-        @ledger.protect("chaos.pay", key="{payment}", report=report)
-        def pay(payment: str) -> str:
-            return self._execute(self._start(_request(payment), report))
+        @ledger.protect("chaos.pay", key="{body.payment}", report=report)
+        def pay(body: _Body) -> str:
+            return self._execute(self._start(_request(body), report))
 
-        return pay
+        return lambda key: pay({"payment": key})
 
     def _in_turn(self, ledger: kubeffect.Ledger, report: _Report) -> Iterator[_Way]:
         pay = self._protected(ledger, report)
 
-        @ledger.protect("chaos.pay", key="{payment}", report=report)
-        async def apay(payment: str) -> str:
-            return await asyncio.to_thread(self._execute, self._start(_request(payment), report))
+        @ledger.protect("chaos.pay", key="{body.payment}", report=report)
+        async def apay(body: _Body) -> str:
+            return await asyncio.to_thread(self._execute, self._start(_request(body), report))
 
-        ways: list[_Way] = [lambda payment: asyncio.to_thread(pay, payment), apay]
+        ways: list[_Way] = [partial(asyncio.to_thread, pay), lambda key: apay({"payment": key})]
         return itertools.cycle(ways)
 
     async def obey(self) -> None:
@@ -242,17 +219,17 @@ def _is_worth_a_retry(key: str, error: Exception) -> bool:
     return bool(reason != "Conflict")
 
 
-def _request(key: str) -> Request:
+def _request(body: _Body) -> Request:
     attempt = kubeffect.current()
-    return Request(key, attempt.number, attempt.id, attempt.idempotency_key)
+    return Request(body["payment"], attempt.number, attempt.id, attempt.idempotency_key)
 
 
 def _outlast_the_lease() -> Step:
     step = Step.WAITED_AWAKE
     began = last = time.monotonic()
-    while last - began < _LONG_CALL_SECONDS:
-        time.sleep(_TICK_SECONDS)
-        if (now := time.monotonic()) - last > _STALL_SECONDS:
+    while last - began < LONG_CALL_SECONDS:
+        time.sleep(TICK_SECONDS)
+        if (now := time.monotonic()) - last > STALL_SECONDS:
             step = Step.WAITED_STALLED
         last = now
     return step

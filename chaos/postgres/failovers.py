@@ -4,12 +4,12 @@ import asyncio
 import random
 from contextlib import suppress
 
-from chaos.faults import until
 from chaos.logs import LEASE_SECONDS, Loss, Seeded, Stopped, true_time
 from chaos.mishaps import Mishap
 from chaos.postgres import person
 from chaos.postgres.scene import RowScene, patiently
 from chaos.provider import ABSENCE_IS_FINAL_AFTER
+from chaos.scene import until
 from chaos.webhooks import Fate
 from kubeffect.api.base import Json
 from kubeffect.errors import SetupError
@@ -89,6 +89,7 @@ async def _recover(scene: RowScene, fenced_at: float, horizon: str) -> list[str]
     # A call whose claim was lost may still send, and the export must show its payment.
     await asyncio.sleep(fenced_at + LEASE_SECONDS + 1 - true_time())
     await until(lambda: not any(member.running for member in crew.members))
+    await until(lambda: not scene.upstream.open_requests)
     await asyncio.sleep(ABSENCE_IS_FINAL_AFTER)
     for row in (await asyncio.to_thread(rows.written_since, horizon)).values():
         scene.journal.add(Stopped(row["spec"]["key"], fenced_at, row))

@@ -5,11 +5,12 @@ import random
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from chaos.faults import FAULTS, bring_a_verifier, outlast_the_lease, until
+from chaos.faults import FAULTS, bring_a_verifier, outlast_the_lease
 from chaos.mishaps import Mishap
 from chaos.payments import key_of
 from chaos.postgres import failovers, person, relay
 from chaos.postgres.scene import RowScene, patiently
+from chaos.scene import until
 from chaos.webhooks import Fate
 
 RowFault = Callable[[RowScene, random.Random], Awaitable[None]]
@@ -107,6 +108,8 @@ def _kept(share: int, *kinds: str) -> dict[str, tuple[RowFault, int]]:
 ROW_FAULTS: dict[str, tuple[RowFault, int]] = {
     **_kept(0, "worker-frozen-then-sends", "worker-frozen-then-killed"),
     **_kept(8, "worker-killed", "worker-frozen"),
+    **_kept(4, "proxy-killed", "proxy-frozen", "proxy-caller-killed"),
+    **_kept(2, "proxy-terminated", "proxy-frozen-before-sending"),
     **_kept(16, "worker-clock-skewed"),
     **_kept(14, *(f"provider-{mishap}" for mishap in Mishap)),
     **_kept(2, "provider-read-failed", "provider-pages", "provider-answers-in-part"),

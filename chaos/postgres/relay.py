@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from chaos.journal import Journal
@@ -32,6 +33,7 @@ class DatabaseRelay:
         """With a journal, it notes there each renewal, and each write that was not prompt."""
         self.mishaps = Mishaps()
         self.connections = 0
+        self.see_lease: Callable[[LeaseRequest], None] = lambda _: None
         self._port, self._figures, self._journal = port, figures, journal
         self._random = random.Random(seed)
 
@@ -95,6 +97,9 @@ class DatabaseRelay:
         """Whether the connection goes on. A write lands even if its sender has hung up."""
         lease, mishap = self._journal and _lease_request(data), self.mishaps.take()
         sent_at, is_prompt = true_time(), False
+        if lease:
+            lease.met_a_mishap = mishap is not None
+            self.see_lease(lease)
         try:
             if mishap is Mishap.REQUEST_DROPPED:
                 self._figures["writes_dropped"] += 1

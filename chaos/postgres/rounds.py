@@ -9,7 +9,6 @@ from chaos.builds import Build
 from chaos.case import outline
 from chaos.checker import Surroundings
 from chaos.crew import Crew
-from chaos.faults import Scene
 from chaos.logs import Sighting, Unmirrored, true_time
 from chaos.payments import is_relayed
 from chaos.postgres.faults import ROW_FAULTS
@@ -18,10 +17,12 @@ from chaos.postgres.relay import DatabaseRelay
 from chaos.postgres.scene import RowScene, patiently
 from chaos.postgres.site import RowSite
 from chaos.rounds import Play
+from chaos.scene import Scene
 from chaos.site import kill
 from chaos.worker import DIRECT_URL, RELAYED_URL
 from kubeffect.api.base import Json
 from kubeffect.api.effect import RECONCILE_ANNOTATION, Effect
+from kubeffect.store.target import DATABASE_VARIABLE
 
 _LOOK_SECONDS = 2
 _MIRRORING_SECONDS = 60
@@ -32,6 +33,9 @@ _BETWEEN_EXTRA_CALLS_SECONDS = 0.015
 class RowPlay(Play):
     faults = ROW_FAULTS
     webhook_share = 0.001
+    # A call through a proxy takes the time of several others, and each also passes the relay.
+    new_calls_for_a_worker, new_calls_for_a_caller = 32, 1
+    tick_seconds = 0.025
     _next_extra_call_at = 0.0
 
     async def _set_scene(self) -> Scene:
@@ -46,9 +50,10 @@ class RowPlay(Play):
             RELAYED_URL: site.url("worker", await self._listen(workers.serve)),
             DIRECT_URL: site.url("worker", site.pooler.port),
         }
-        parts = await self._set_up(site, environment=urls, new_calls_at_once=32, tick_seconds=0.025)
+        parts = await self._set_up(site, urls, {DATABASE_VARIABLE: urls[RELAYED_URL]})
+        workers.see_lease = parts.upstream.see_lease
         scene = RowScene(
-            *parts,
+            **vars(parts),
             rows=site,
             workers_database=workers,
             operator_database=others,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from chaos.faults import Scene
 from chaos.postgres.relay import DatabaseRelay
 from chaos.postgres.site import RowSite
+from chaos.scene import Scene
 from kubeffect.store.errors import StoreError
 
 T = TypeVar("T")
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(kw_only=True)
 class RowScene(Scene):
-    """Workers ask the API server nothing, so `workers_path` is the person's."""
+    """Workers and proxies ask the API server nothing, so `workers_path` is the person's."""
 
     rows: RowSite
     workers_database: DatabaseRelay

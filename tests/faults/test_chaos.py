@@ -30,6 +30,16 @@ def own_cluster():
     [
         pytest.param(Build.PLAIN_RETRY, {"acted_twice"}, marks=pytest.mark.slow),
         (Build.UNKNOWN_IS_FAILED, {"acted_twice", "failed_but_acted", "doubt_not_reported"}),
+        pytest.param(
+            Build.PROXY_RESENDS,
+            {"acted_twice", "sent_twice", "started_without_a_claim", "outcome_untrue"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            Build.PROXY_LOST_IS_FAILED,
+            {"acted_twice", "failed_but_acted", "doubt_not_reported", "outcome_untrue"},
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_the_checker_fails_a_control(own_cluster, tmp_path, build, rules):
@@ -65,6 +75,8 @@ def assert_all_is_well(kinds, cluster, directory):
     assert summary.figures["sends_after_a_lapse"] > 0
     assert summary.figures["long_calls"] > 0
     assert summary.figures["background_calls"] > 0
+    assert summary.figures["proxy_replays"] > 0
+    assert summary.figures["proxy_sends_that_met_a_fault"] > summary.faults_of_proxies > 0
 
 
 @pytest.mark.slow
@@ -120,6 +132,11 @@ def test_a_long_run_has_each_slow_fault_several_times():
     kinds = [kind for _, kind in schedule("1", 1_000_000, 2000, shares(ROW_FAULTS))]
     assert (len(kinds), set(kinds)) == (2000, set(ROW_FAULTS))
     assert kinds.count("lagging-replica-promoted") == kinds.count("cluster-lost") == 4
+
+
+def test_a_proxys_caller_imports_nothing_of_kubeffect():
+    program = "import sys, chaos.proxy.caller; sys.exit('kubeffect' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_a_seed_gives_one_schedule():

@@ -9,9 +9,11 @@ import pytest
 
 from chaos.audit import Audit
 from chaos.case import outline
-from chaos.checker import RULES, Surroundings, check_records, routine_figures
+from chaos.checker import RULES, Surroundings, check_records
+from chaos.figures import routine_figures
 from chaos.journal import Journal
 from chaos.logs import (
+    NO_RECEIPT,
     Act,
     Delivery,
     LeaseRequest,
@@ -19,13 +21,16 @@ from chaos.logs import (
     Loss,
     Read,
     Seeded,
+    Sent,
     Sighting,
     Step,
     Stopped,
+    Told,
     Unmirrored,
     Word,
     hitches_of,
 )
+from chaos.payments import key_of
 from chaos.summary import Summary
 from chaos.webhooks import Fate
 from kubeffect.api.effect import Effect
@@ -170,8 +175,50 @@ BROKEN_ON_ROWS = [
     ("mirror_neglected", [], [mirror(COMMIT, overstay=600, is_last=True)], record(COMMIT)),
 ]
 
+REPLY = '{"id": "receipt"}'
+STORED_REPLY = json.dumps({"kubeffect.io/reply": {"status": 200, "body": REPLY}})
+SENT = Sent("k", 1, "try", "try", at=1, status=200)
+SENT_AGAIN = replace(SENT, attempt=2, try_id="retry", at=31)
+PROXIED_ACT = replace(act(), try_id="try")
+TOLD = Told("k", "try", asked_at=0, at=2, status=200, outcome="done", body=REPLY)
+REPLAYED = replace(TOLD, try_id="repeat", is_replayed=True)
+BARE = replace(REPLAYED, body='"receipt"')
+WITHHELD = replace(REPLAYED, status=208, body="", problem="already-done")
+NO_REPLY = replace(TOLD, status=502, outcome="not_sure_if_saved", body="", problem="no-reply")
+NO_RESULT = Line(0, Step.ANSWERED, "k", detail=NO_RECEIPT)
+
+
+def through_a_proxy(*logs, history=COMMIT, result=STORED_REPLY):
+    return [PROXIED_ACT], [*PAID, SENT, *logs], record(history, result=result)
+
+
+BROKEN_BY_A_PROXY = [
+    ("sent_without_a_claim", [], [replace(SENT, attempt=0)], []),
+    ("sent_twice", *through_a_proxy(replace(SENT, status=0))),
+    ("idempotency_key_changed", [], [replace(SENT, idempotency_key="its own")], []),
+    ("idempotency_key_changed", [], [SENT, replace(SENT_AGAIN, idempotency_key="retry")], []),
+    ("outcome_untrue", [], [TOLD], []),
+    ("outcome_untrue", *through_a_proxy(replace(REPLAYED, at=0.5))),
+    ("outcome_untrue", [PROXIED_ACT, act(2)], [TOLD], []),
+    ("outcome_untrue", *through_a_proxy(replace(NO_REPLY, outcome="did_not_run"))),
+    ("outcome_untrue", *through_a_proxy(replace(REPLAYED, outcome="did_not_run"))),
+    ("outcome_untrue", *through_a_proxy(replace(TOLD, outcome=""))),
+    ("outcome_untrue", *through_a_proxy(replace(NO_REPLY, outcome="needs_review"))),
+    ("wrong_reply", *through_a_proxy(replace(REPLAYED, body='{"id": "another"}'))),
+    ("wrong_reply", *through_a_proxy(replace(REPLAYED, status=201))),
+    ("wrong_reply", *through_a_proxy(replace(REPLAYED, is_replayed=False))),
+    ("wrong_reply", *through_a_proxy(BARE)),
+    ("wrong_reply", *through_a_proxy(WITHHELD)),
+    ("wrong_reply", *through_a_proxy(replace(TOLD, body="{}"))),
+    ("wrong_reply", *through_a_proxy(replace(TOLD, status=429))),
+    ("wrong_reply", *through_a_proxy(replace(NO_REPLY, status=500, problem="internal-error"))),
+    ("wrong_answer", *through_a_proxy(WITHHELD, NO_RESULT)),
+    ("wrong_answer", *through_a_proxy(result=STORED_REPLY.replace("receipt", "another"))),
+]
+
 BROKEN = [
     *BROKEN_ON_ROWS,
+    *BROKEN_BY_A_PROXY,
     ("acted_twice", [act(), act(2, at=31)], ran(1) + PAID_AGAIN, record(GIVEN_UP)),
     ("acted_twice", [act(), act(at=9)], PAID, record(COMMIT)),
     ("acted_twice", LATE_DUPLICATE, PAID + PAID_AGAIN, record(OVERTAKEN, attention="Conflict")),
@@ -325,9 +372,9 @@ def test_webhooks_are_counted_by_what_became_of_them():
     figures, violations = check([act(2, at=31)], lines, record(history), [], deliveries)
     assert (violations, figures["webhooks"], figures["doubts_freed_by_a_webhook"]) == ([], 3, 1)
     kinds = [f"webhook-{fate}" for fate in Fate]
-    assert Summary(figures).never_occurred(kinds) == []
+    assert [each.key for each in Summary(figures).never_occurred(kinds)] == ["proxy"]
     calm = Summary(check([act()], PAID, record(COMMIT), [])[0])
-    assert {violation.key for violation in calm.never_occurred(kinds)} == set(kinds)
+    assert {violation.key for violation in calm.never_occurred(kinds)} == {*kinds, "proxy"}
 
 
 def test_a_doubt_counts_when_its_claim_is_not_listed():
@@ -437,6 +484,52 @@ def test_what_a_failover_or_a_mirror_may_do_is_no_violation(acts, logs, history,
     figures, violations = check(acts, [*logs, *EXIT], record(history), [])
     assert violations == []
     assert {name: figures[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (
+            through_a_proxy(TOLD, REPLAYED, Told("k", "unheard", 0, 1)),
+            {"proxy_calls": 1, "proxy_said_done": 2, "proxy_replays": 1, "proxy_said_nothing": 1},
+        ),
+        (
+            through_a_proxy(
+                replace(NO_REPLY, try_id="other", outcome="did_not_run", problem="no-ledger")
+            ),
+            {"proxy_said_did_not_run": 1},
+        ),
+        (
+            through_a_proxy(BARE, history=f"{CLAIM}, 1 Present COMMITTED", result='"receipt"'),
+            {"proxy_doubts": 1},
+        ),
+        (
+            through_a_proxy(loss(COMMIT), SEED, WITHHELD, NO_RESULT, history=SEEDED),
+            {"claims_lost_that_paid": 1},
+        ),
+    ],
+    ids=["replayed", "another request did not run", "a verifier's result", "seeded"],
+)
+def test_what_a_proxy_may_say_is_counted_and_no_violation(case, expected):
+    figures, violations = check(*case, [])
+    assert violations == Summary(figures).never_occurred([]) == []
+    assert {name: figures[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("number", "took", "is_violation"),
+    [(3, 2, False), (3, 0.5, True), (4, 2, True)],
+    ids=["timed out", "too soon for its timeout", "its route has none"],
+)
+def test_only_a_timeout_excuses_a_proxys_doubt_about_a_whole_reply(number, took, is_violation):
+    key = key_of(number)
+    logs = [PROXIED_ACT, *PAID, SENT, replace(NO_REPLY, at=took)]
+    (effect,) = record(f"{DOUBT}, 1 Present COMMITTED")
+    effect = effect.replace(spec=effect.spec.replace(key=key))
+
+    _, found = check_records([replace(e, key=key) for e in logs], [effect], Surroundings([], []))
+
+    assert [each.rule for each in found] == ["history_not_whole"] * is_violation
 
 
 ROUTINE = record(COMMIT, result='"receipt"', ready=None)

@@ -1,0 +1,1 @@
+"""The part of a round that goes through `kubeffect proxy`."""
