@@ -20,7 +20,7 @@ from chaos.payments import is_long, key_of, number_of
 _DELIVERED_TWICE = 0.03
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shift:
     """How the workers are run, or the callers."""
 
@@ -73,7 +73,7 @@ class Crew:
         journal: Journal,
         errors: Path,
         seed: str,
-        wants_more: Callable[[], bool],
+        wants_more: Callable[[Shift], bool],
     ) -> None:
         self.issued = self.answered = 0
         self.refusals: Counter[str] = Counter()
@@ -208,7 +208,7 @@ class Crew:
         while (
             member in self.members
             and len(member.untried) < member.shift.new_calls_at_once
-            and self._wants_more()
+            and self._wants_more(member.shift)
         ):
             self.issued += 1
             self._finished.append(0)

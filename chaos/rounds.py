@@ -152,7 +152,9 @@ class Play:
             *({}, self.new_calls_for_a_caller, self.tick_seconds),
         )
         errors = self._directory / "workers.log"
-        crew: Crew = Crew(workers, callers, journal, errors, seed, lambda: self._takes_a_call(crew))
+        crew: Crew = Crew(
+            workers, callers, journal, errors, seed, lambda shift: self._takes_a_call(crew, shift)
+        )
         return Scene(site, journal, crew, provider, proxies, upstream, *paths, self._figures)
 
     def _goes_on(self, crew: Crew) -> bool:
@@ -160,7 +162,7 @@ class Play:
         is_done = crew.issued >= self._plan.calls and self._happened.total() >= self._plan.faults
         return not (is_done or self._has_stalled)
 
-    def _takes_a_call(self, crew: Crew) -> bool:
+    def _takes_a_call(self, crew: Crew, shift: Shift) -> bool:
         return self._goes_on(crew)
 
     async def _make_trouble(self, scene: Scene) -> list[Violation]:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from chaos.builds import Build
 from chaos.case import outline
 from chaos.checker import Surroundings
-from chaos.crew import Crew
+from chaos.crew import Crew, Shift
 from chaos.logs import Sighting, Unmirrored, true_time
 from chaos.payments import is_relayed
 from chaos.postgres.faults import ROW_FAULTS
@@ -27,7 +27,7 @@ from kubeffect.store.target import DATABASE_VARIABLE
 _LOOK_SECONDS = 2
 _MIRRORING_SECONDS = 60
 # Once there have been enough calls, the faults that are left get the machine.
-_BETWEEN_EXTRA_CALLS_SECONDS = 0.015
+_BETWEEN_EXTRA_CALLS_SECONDS = {"chaos.worker": 0.015, "chaos.proxy.caller": 0.06}
 
 
 class RowPlay(Play):
@@ -36,11 +36,12 @@ class RowPlay(Play):
     # A call through a proxy takes the time of several others, and each also passes the relay.
     new_calls_for_a_worker, new_calls_for_a_caller = 32, 1
     tick_seconds = 0.025
-    _next_extra_call_at = 0.0
 
     async def _set_scene(self) -> Scene:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(64))
         seed, build, figures = self._plan.seed, self._plan.build, self._figures
+        # For each shift, or the workers would take them all, and the proxies' faults meet none.
+        self._next_extra_call_at: dict[Shift, float] = {}
         servers = self._stack.enter_context(ExitStack())
         self._rows = site = RowSite(self._cluster, build, servers)
         workers = DatabaseRelay(site.pooler.port, seed, figures, self._journal)
@@ -64,11 +65,11 @@ class RowPlay(Play):
         self._stack.callback(self._duties.cancel)
         return scene
 
-    def _takes_a_call(self, crew: Crew) -> bool:
+    def _takes_a_call(self, crew: Crew, shift: Shift) -> bool:
         if crew.issued >= self._plan.calls:
-            if (now := time.monotonic()) < self._next_extra_call_at:
+            if (now := time.monotonic()) < self._next_extra_call_at.get(shift, 0):
                 return False
-            self._next_extra_call_at = now + _BETWEEN_EXTRA_CALLS_SECONDS
+            self._next_extra_call_at[shift] = now + _BETWEEN_EXTRA_CALLS_SECONDS[shift.module]
         return self._goes_on(crew)
 
     def _surroundings(self) -> Surroundings:
