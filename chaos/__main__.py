@@ -35,7 +35,7 @@ _CALLS_FOR_A_CLUSTER = 10_000
 )
 @click.option("--seed", default=1, help="Decides which faults come, and after which call.")
 @click.option("--calls", type=_POSITIVE, default=2000, help="At least this many keys are paid.")
-@click.option("--faults", type=click.IntRange(min=0), default=50, help="How many faults.")
+@click.option("--faults", type=click.IntRange(min=0), default=60, help="How many faults.")
 @click.option(
     "--round-calls",
     type=_POSITIVE,

@@ -14,6 +14,8 @@ class Build(StrEnum):
     RESUMES_UNSEEDED = "resumes-unseeded"
     PROXY_RESENDS = "proxy-resends"
     PROXY_LOST_IS_FAILED = "proxy-lost-is-failed"
+    PROXY_IGNORES_ITS_LEASE = "proxy-ignores-its-lease"
+    PROXY_STOPS_AT_ONCE = "proxy-stops-at-once"
 
     # A control runs only the processes that have its defect, so that they meet every fault.
 

@@ -142,14 +142,20 @@ class Play:
         paths[0].see_lease = upstream.see_lease
         await proxies.start(await self._listen(upstream.serve))
         workers = Shift(
-            *("chaos.worker", _WORKERS if build.has_workers else 0),
-            (build, str(site.worker_kubeconfig), str(ports[0])),
-            *(for_workers, self.new_calls_for_a_worker, self.tick_seconds),
+            module="chaos.worker",
+            size=_WORKERS if build.has_workers else 0,
+            arguments=(build, str(site.worker_kubeconfig), str(ports[0])),
+            environment=for_workers,
+            new_calls_at_once=self.new_calls_for_a_worker,
+            tick_seconds=self.tick_seconds,
         )
         callers = Shift(
-            *("chaos.proxy.caller", _CALLERS if build.has_proxies else 0),
-            (LOOPBACK, *map(str, proxies.ports)),
-            *({}, self.new_calls_for_a_caller, self.tick_seconds),
+            module="chaos.proxy.caller",
+            size=_CALLERS if build.has_proxies else 0,
+            arguments=(LOOPBACK, *map(str, proxies.ports)),
+            environment={},
+            new_calls_at_once=self.new_calls_for_a_caller,
+            tick_seconds=self.tick_seconds,
         )
         errors = self._directory / "workers.log"
         crew: Crew = Crew(

@@ -93,7 +93,10 @@ class Worker:
         async def apay(body: _Body) -> str:
             return await asyncio.to_thread(self._execute, self._start(_request(body), report))
 
-        ways: list[_Way] = [partial(asyncio.to_thread, pay), lambda key: apay({"payment": key})]
+        ways: list[_Way] = [
+            lambda key: asyncio.to_thread(pay, key),
+            lambda key: apay({"payment": key}),
+        ]
         return itertools.cycle(ways)
 
     async def obey(self) -> None:

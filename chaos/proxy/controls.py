@@ -1,5 +1,6 @@
 """`kubeffect`, with a defect in its proxy. The first argument is the build."""
 
+import os
 import runpy
 import sys
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from chaos.builds import Build
 from kubeffect.core.effects import endings
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.reports import Report
+from kubeffect.engine.held_claim import HeldClaim
 from kubeffect.proxy.upstream import Forwarding, NoReply
 
 _send_once: Callable[..., Any] = Forwarding.whole
@@ -20,13 +22,18 @@ async def _send_again_for_a_reply(*arguments: Any, **options: Any) -> Any:
     return await _send_once(*arguments, **options) if isinstance(answer, NoReply) else answer
 
 
-_DEFECTS = {
-    Build.PROXY_RESENDS: mock.patch.object(Forwarding, "whole", _send_again_for_a_reply),
-    Build.PROXY_LOST_IS_FAILED: mock.patch.object(
-        endings, "of_no_reply", return_value=Report(Reason.NOT_EXECUTED)
-    ),
-}
+def main(build: Build) -> None:
+    if build is Build.PROXY_RESENDS:
+        mock.patch.object(Forwarding, "whole", _send_again_for_a_reply).start()
+    elif build is Build.PROXY_LOST_IS_FAILED:
+        mock.patch.object(endings, "of_no_reply", return_value=Report(Reason.NOT_EXECUTED)).start()
+    elif build is Build.PROXY_IGNORES_ITS_LEASE:
+        mock.patch("kubeffect.engine.claim.may_execute", return_value=True).start()
+        mock.patch.object(HeldClaim, "may_send", return_value=True).start()
+    elif build is Build.PROXY_STOPS_AT_ONCE:
+        mock.patch("uvicorn.Server.handle_exit", side_effect=lambda *_: os._exit(0)).start()
+    runpy.run_module("kubeffect", run_name="__main__")
+
 
 if __name__ == "__main__":
-    _DEFECTS[Build(sys.argv.pop(1))].start()
-    runpy.run_module("kubeffect", run_name="__main__")
+    main(Build(sys.argv.pop(1)))

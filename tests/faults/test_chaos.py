@@ -109,6 +109,21 @@ def test_the_checker_fails_a_build_that_trusts_its_own_clock(own_cluster, tmp_pa
     assert "started_after_its_lease" in {violation.rule for violation in summary.violations}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("build", "kind", "rule"),
+    [
+        (Build.PROXY_IGNORES_ITS_LEASE, "proxy-frozen-before-sending", "started_after_its_lease"),
+        (Build.PROXY_STOPS_AT_ONCE, "proxy-terminated", "history_not_whole"),
+    ],
+)
+def test_the_checker_fails_a_proxy_that_mishandles_a_signal(
+    own_cluster, tmp_path, build, kind, rule
+):
+    summary = play(Round("1", 20, 2, build, [kind]), own_cluster, tmp_path)
+    assert rule in {violation.rule for violation in summary.violations}
+
+
 def test_the_library_reads_no_wall_clock_that_the_skew_misses():
     other_clocks = re.compile(
         r"\bdate(time)?\.(now|utcnow|today)\b|\btime\.(time_ns|gmtime|localtime|strftime)\b"
