@@ -8,8 +8,9 @@ from tests.support.space import Space
 
 
 @pytest.fixture(scope="module")
-def upstream():
+def upstream(request):
     with closing(Upstream()) as upstream:
+        upstream.url = upstream.url.replace("127.0.0.1", getattr(request, "param", "127.0.0.1"))
         yield upstream
 
 

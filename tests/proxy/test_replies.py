@@ -13,7 +13,19 @@ from pathlib import Path
 import pytest
 
 from kubeffect.proxy.upstream import READ_AHEAD_BYTES
-from tests.proxy.refunds import ALICE, READS, command, raw_refund, refund, route, running, state
+from tests.proxy.refunds import (
+    ALICE,
+    BY_NAME_AND_BY_ADDRESS,
+    READS,
+    command,
+    raw_refund,
+    refund,
+    route,
+    running,
+    state,
+)
+
+pytestmark = BY_NAME_AND_BY_ADDRESS
 
 BODY = '{"id": "re_é"}'.encode()
 MIB = 2**20

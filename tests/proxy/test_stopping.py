@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.refunds import in_flight, refund, route, running, state
+from tests.proxy.refunds import BY_NAME_AND_BY_ADDRESS, in_flight, refund, route, running, state
 from tests.support.waiting import eventually
+
+pytestmark = BY_NAME_AND_BY_ADDRESS
 
 ROUTES = [route(), route("brief")]
 
@@ -119,7 +121,7 @@ def test_after_sigkill_a_new_proxy_replays_what_was_done_and_sends_no_doubt(spac
 @pytest.mark.parametrize("flag", ["--listen", "--metrics-listen"])
 def test_a_port_that_is_taken_ends_it_with_the_cause(shop, flag):
     file = shop.directory / "taken.yaml"
-    file.write_text(f"{{upstream: 'http://127.0.0.1:1', callers: one, routes: {ROUTES}}}")
+    file.write_text(f"{{upstream: 'http://127.0.0.1:1', callers: one, routes: [{route()}]}}")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
         arguments = ("proxy", "--config", file, "--listen", "0", flag, port)

@@ -45,7 +45,7 @@ class ProtectedRequest:
         """Raises a `Problem` where the proxy answers by itself."""
         name = self._intent.name
         try:
-            with traces.continuing(self._request), tracing.span(self._intent, self._trace):
+            with traces.span(self._request, self._intent, self._trace):
                 reply, outcome = await self._answer()
         except EffectError as error:
             if not isinstance(error, EffectInProgress):

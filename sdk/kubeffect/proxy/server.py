@@ -1,6 +1,7 @@
 """Starting the proxy, and stopping it without losing an outcome."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -75,6 +76,7 @@ def run(
         if metrics_address:
             log.info("Metrics are at %s", metrics.serve(metrics_address))
         log.info("Listening on %s, for %s", address.url(listener), config.shown_upstream)
+        gc.freeze()  # Or each full collection stops all requests, to look through the modules.
         asyncio.run(_serve(server, listener, upstream))
 
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from kubeffect.client import tracing
+from kubeffect.engine.intent import Intent
 from kubeffect.proxy import headers
 from kubeffect.proxy.headers import Headers
 from kubeffect.proxy.messages import Request
@@ -30,11 +32,15 @@ def export_if_configured() -> None:
 
 
 @contextmanager
-def continuing(request: Request) -> Iterator[None]:
+def span(request: Request, intent: Intent, found: tracing.Trace) -> Iterator[None]:
     parent = headers.values(request.headers, "traceparent")
+    if not parent and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        yield  # There is no trace to record, and nowhere to send a span.
+        return
     token = context.attach(_W3C.extract({"traceparent": parent}))
     try:
-        yield
+        with tracing.span(intent, found):
+            yield
     finally:
         context.detach(token)
 
