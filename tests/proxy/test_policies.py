@@ -212,15 +212,17 @@ def test_a_success_that_must_be_confirmed_is_not_done_until_then(front, served, 
 
 
 @pytest.mark.slow
-def test_an_overtaken_request_gets_no_other_requests_reply(front, served, upstream, order):
-    with in_flight(front, upstream, order, "short", then=lambda it: None) as overtaken:
+def test_an_overtaken_request_is_not_done_by_another_that_took_its_key(
+    front, served, upstream, order
+):
+    with in_flight(front, upstream, order, "short", then=lambda it: it.reply(402)) as overtaken:
         eventually(lambda: refund(front, order, "short").status == 424)
         resolve(served, order, "--failed")
         del upstream.scripts[order]
         other = refund(front, order, "short", amount=2)
 
-    assert (other.status, overtaken.result().outcome) == (201, "not_sure_if_saved")
-    assert overtaken.result().problem == "no-reply"
+    assert (other.status, state(served, order)) == (201, "COMMITTED")
+    assert (overtaken.result().status, overtaken.result().outcome) == (402, "not_sure_if_saved")
 
 
 WITH_A_WEBHOOK = {
