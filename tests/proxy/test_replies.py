@@ -24,6 +24,7 @@ from tests.proxy.refunds import (
     running,
     state,
 )
+from tests.support.waiting import eventually
 
 pytestmark = BY_NAME_AND_BY_ADDRESS
 
@@ -172,6 +173,20 @@ def test_many_large_replies_at_once_take_bounded_memory(front, upstream, order):
     # The room has come back, so a long reply is read to its end before it counts.
     upstream.scripts[order] = lambda it: it.wfile.write(CHUNKED + chunk(bytes(MIB)))
     assert refund(front, order).problem == "no-reply"
+
+
+@pytest.mark.slow
+def test_a_caller_that_reads_nothing_is_cut_off(front, upstream, order):
+    upstream.scripts[order] = lambda it: it.reply(201, bytes(20 * MIB))
+    with front.connect() as caller:
+        caller.sendall(raw_refund(order))
+        caller.recv(1)
+        its_end = re.compile(f":{front.port:04X} \\w+:{caller.getsockname()[1]:04X} ")
+        assert its_end.search(Path("/proc/net/tcp").read_text())
+
+        eventually(lambda: not its_end.search(Path("/proc/net/tcp").read_text()), 150)
+
+    assert refund(front, order).status == 208
 
 
 def test_a_long_reply_that_breaks_off_is_not_taken_for_whole(front, shop, upstream, order):
