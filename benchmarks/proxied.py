@@ -10,7 +10,8 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -96,11 +97,17 @@ class Client:
 
     def __init__(self, to: Upstream, port: int, *expected: bytes, path: str = PROTECTED) -> None:
         self._asked, self._expected, self._path = to.asked, expected, path
-        self._socket = socket.create_connection((LOOPBACK, port), _TIMEOUT)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._port, self._opened = port, ExitStack()
+
+    @cached_property
+    def _socket(self) -> socket.socket:
+        """Not before its first request, since the proxy closes a connection that brings none."""
+        opened = socket.create_connection((LOOPBACK, self._port), _TIMEOUT)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return self._opened.enter_context(opened)
 
     def close(self) -> None:
-        self._socket.close()
+        self._opened.close()
 
     def post(self, name: str) -> Any:
         self._socket.sendall(self._request(name))
