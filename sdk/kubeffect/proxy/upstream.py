@@ -64,7 +64,7 @@ class Upstream:
         url = httpcore.URL(
             scheme=self._url.scheme, host=self._url.host, port=self._url.port, target=target
         )
-        sender: httpcore.AsyncConnectionInterface = self._pool
+        sender: httpcore.AsyncConnectionPool | httpcore.AsyncHTTPConnection = self._pool
         if not reuse:
             sender = httpcore.AsyncHTTPConnection(
                 url.origin, self._tls, network_backend=self._network
