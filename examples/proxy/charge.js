@@ -57,6 +57,7 @@ function problem(error) {
 
 function nextStep(error) {
   if (['outcome-unknown', 'awaiting-approval'].includes(problem(error))) return 'wait';
+  if (problem(error) === 'denied' && error.raw.reason === 'DeniedByApprover') return 'declined';
   // A retry is safe even after a lost reply: the proxy refuses it until the outcome is known.
   const status = error.statusCode;
   if (!status || status === 409 || status === 429 || status >= 500) return 'retry';

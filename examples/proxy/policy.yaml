@@ -7,7 +7,7 @@ spec:
   # If an edit of proxy.yaml changed the key, every order could be charged again.
   key: "charge:{body.metadata.order}"
   record: [body.metadata.order, body.customer, body.amount, body.currency]
-  # Stripe's reply holds a client_secret, and whoever reads Effects would see it.
+  # Stripe's reply holds a client_secret, and its status can change. A repeat gets 208, and looks.
   storeResult: false
   rules:
     - {when: int(args.body.amount) > 50000, decision: RequireApproval} # A form's values are text.

@@ -107,5 +107,5 @@ def test_a_denied_order_is_closed_and_never_sent(billing, served):
     served.kubeffect("deny", "charge:large", "--attempt=1", "--reason=too much", role="approver")
 
     billing.finish(program)
-    assert billing.states() == {"large": "review"}
+    assert billing.states() == {"large": "declined"}
     assert "large" not in billing.stripe.requests
