@@ -142,6 +142,19 @@ def test_open_requests_have_a_limit(front, upstream, order):
     eventually(lambda: front.request("POST", f"/pay/{order}").status == 201)
 
 
+def test_a_request_is_open_no_longer_once_its_reply_has_ended(front, upstream, order):
+    with ExitStack() as stack:
+        for _ in range(OPEN_REQUESTS - 1):
+            stack.enter_context(reading_body(front, "PUT /held", 1))
+        client = stack.enter_context(front.connect())
+        # Together, so that the second begins at the moment when the first has been answered.
+        client.sendall(head(f"GET /{order}") + head(f"GET /{order}", "Connection: close"))
+        replies = stack.enter_context(client.makefile("rb")).read()
+
+    assert replies.count(b"HTTP/1.1 201 ") == len(upstream.about(order)) == 2
+    eventually(lambda: front.request("GET", "/after").status == 201)
+
+
 def test_their_bodies_have_a_limit_together(front, upstream, order):
     release = threading.Event()
     upstream.scripts[f"/held/{order}"] = lambda it: (release.wait(), it.reply())

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TypeVar
 
-from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, HTTPScope
+from uvicorn._types import ASGIReceiveCallable, ASGISendCallable, ASGISendEvent, HTTPScope
 
 from kubeffect.concurrency import ticks
 from kubeffect.core.effects import endings
@@ -61,7 +61,7 @@ class App:
             _count(route, reply, ticks() - began)
             if _ends_unclearly(fields, was_read=body is not None):
                 reply.headers.append(("connection", "close"))
-            await deliver(reply, scope["method"], receive, send)
+            await deliver(reply, scope["method"], receive, _at_end(send, stack.close))
 
     def _admit(self, scope: HTTPScope, fields: headers.Headers) -> Match:
         given = headers.joined(fields, headers.TOKEN).encode("latin-1")
@@ -107,6 +107,17 @@ def _request(scope: HTTPScope, fields: headers.Headers, body: bytes) -> Request:
         raise Problem(Cause.UNREADABLE_REQUEST, "Its query holds a `#`. Escape that as %23.")
     context = headers.joined(fields, headers.CONTEXT)
     return Request(scope["method"], path, query, headers.forwarded(fields), body, context)
+
+
+def _at_end(send: ASGISendCallable, release: Callable[[], None]) -> ASGISendCallable:
+    """The caller's next request may begin at once, and must not find this one still counted."""
+
+    async def sending(message: ASGISendEvent) -> None:
+        await send(message)
+        if message["type"] == "http.response.body" and not message["more_body"]:
+            release()
+
+    return sending
 
 
 def _ends_unclearly(fields: headers.Headers, *, was_read: bool) -> bool:
