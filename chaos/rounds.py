@@ -57,7 +57,7 @@ class Play:
         FAULTS
     )
     webhook_share = 0.03
-    new_calls_for_a_worker, new_calls_for_a_caller = 3, 2
+    new_calls_for_a_worker = 3
     tick_seconds = 0.005
 
     def __init__(self, plan: Round, cluster: LocalCluster, directory: Path) -> None:
@@ -154,7 +154,7 @@ class Play:
             size=_CALLERS if build.has_proxies else 0,
             arguments=(LOOPBACK, *map(str, proxies.ports)),
             environment={},
-            new_calls_at_once=self.new_calls_for_a_caller,
+            new_calls_at_once=1,
             tick_seconds=self.tick_seconds,
         )
         errors = self._directory / "workers.log"

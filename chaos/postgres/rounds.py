@@ -33,8 +33,7 @@ _BETWEEN_EXTRA_CALLS_SECONDS = {"chaos.worker": 0.015, "chaos.proxy.caller": 0.0
 class RowPlay(Play):
     faults = ROW_FAULTS
     webhook_share = 0.001
-    # A call through a proxy takes the time of several others, and each also passes the relay.
-    new_calls_for_a_worker, new_calls_for_a_caller = 32, 1
+    new_calls_for_a_worker = 32
     tick_seconds = 0.025
 
     async def _set_scene(self) -> Scene:

@@ -64,7 +64,8 @@ def play(plan, cluster, directory):
 
 
 def assert_all_is_well(kinds, cluster, directory):
-    summary = play(Round("1", calls=200, faults=len(kinds), kinds=kinds), cluster, directory)
+    # This seed starts the long freezes early, and the outage, which holds up all else, last.
+    summary = play(Round("206", calls=200, faults=len(kinds), kinds=kinds), cluster, directory)
     assert summary.violations == []
     assert set(summary.faults) == set(kinds)
     assert summary.never_occurred(kinds) == []
