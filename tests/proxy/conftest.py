@@ -8,9 +8,8 @@ from tests.support.space import Space
 
 
 @pytest.fixture(scope="module")
-def upstream(request):
+def upstream():
     with closing(Upstream()) as upstream:
-        upstream.url = upstream.url.replace("127.0.0.1", getattr(request, "param", "127.0.0.1"))
         yield upstream
 
 

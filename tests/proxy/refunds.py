@@ -5,7 +5,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-import pytest
 from click.testing import CliRunner
 
 from kubeffect.cli import main
@@ -15,12 +14,6 @@ from tests.support.waiting import eventually
 ALICE = {"Authorization": "Bearer alice-credential"}
 BOB = {"Authorization": "Bearer bob-credential"}
 READS = {"match": "GET /*", "passThrough": True}
-# The proxy has connections of its own for an upstream at an address.
-_HOSTS = ["localhost", pytest.param("127.0.0.1", marks=pytest.mark.slow)]
-BY_NAME_AND_BY_ADDRESS = [
-    pytest.mark.usefixtures("upstream"),
-    pytest.mark.parametrize("upstream", _HOSTS, indirect=True, scope="module"),
-]
 
 
 def route(action="refund", method="POST", **fields):

@@ -15,7 +15,6 @@ import pytest
 from kubeffect.proxy.upstream import READ_AHEAD_BYTES
 from tests.proxy.refunds import (
     ALICE,
-    BY_NAME_AND_BY_ADDRESS,
     READS,
     command,
     raw_refund,
@@ -25,8 +24,6 @@ from tests.proxy.refunds import (
     state,
 )
 from tests.support.waiting import eventually
-
-pytestmark = BY_NAME_AND_BY_ADDRESS
 
 BODY = '{"id": "re_é"}'.encode()
 MIB = 2**20

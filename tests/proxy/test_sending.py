@@ -10,7 +10,6 @@ from datetime import datetime
 import pytest
 
 from tests.proxy.refunds import (
-    BY_NAME_AND_BY_ADDRESS,
     READS,
     in_flight,
     raw_refund,
@@ -23,8 +22,6 @@ from tests.support.http_proxy import Upstream
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 from tests.verifiers.test_tls import self_signed
-
-pytestmark = BY_NAME_AND_BY_ADDRESS
 
 METHODS = ("POST", "PUT", "DELETE")
 ROUTES = [*(route(method=method) for method in METHODS), route("brief"), READS]

@@ -7,10 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.refunds import BY_NAME_AND_BY_ADDRESS, in_flight, refund, route, running, state
+from tests.proxy.refunds import in_flight, refund, route, running, state
 from tests.support.waiting import eventually
-
-pytestmark = BY_NAME_AND_BY_ADDRESS
 
 ROUTES = [route(), route("brief")]
 

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import httpcore2 as httpcore
 
-from kubeffect.proxy import headers, sockets
+from kubeffect.proxy import headers
 from kubeffect.proxy.config import ProxyConfig, Route
 from kubeffect.proxy.messages import Reply, Request
 from kubeffect.proxy.problems import SEE_LOG, Cause
@@ -39,12 +39,8 @@ class Upstream:
         self._url = httpcore.URL(config.upstream)
         self._host, self._prefix = urlsplit(config.upstream)[1:3]
         self._tls = ssl.create_default_context() if self._url.scheme == b"https" else None
-        self._network = sockets.backend_for(self._url)
         self._pool = httpcore.AsyncConnectionPool(
-            ssl_context=self._tls,
-            max_connections=None,
-            keepalive_expiry=_IDLE_SECONDS,
-            network_backend=self._network,
+            ssl_context=self._tls, max_connections=None, keepalive_expiry=_IDLE_SECONDS
         )
         self.held_bytes = 0
 
@@ -64,11 +60,7 @@ class Upstream:
         url = httpcore.URL(
             scheme=self._url.scheme, host=self._url.host, port=self._url.port, target=target
         )
-        sender: httpcore.AsyncConnectionPool | httpcore.AsyncHTTPConnection = self._pool
-        if not reuse:
-            sender = httpcore.AsyncHTTPConnection(
-                url.origin, self._tls, network_backend=self._network
-            )
+        sender = self._pool if reuse else httpcore.AsyncHTTPConnection(url.origin, self._tls)
         return await sender.handle_async_request(
             httpcore.Request(
                 request.method,
