@@ -64,7 +64,8 @@ def measure(share: float) -> Findings:
     figures = [
         ratio(samples, ADDED, CALL, at_most=1.3),
         ratio(samples, ADDED, CALL, percent=99),
-        *(ratio(samples, label, CALL) for label in (REUSING, NAMED, HTTPS, HTTPS_REUSING)),
+        ratio(samples, REUSING, CALL, at_most=1.3),
+        *(ratio(samples, label, CALL) for label in (NAMED, HTTPS, HTTPS_REUSING)),
         *(ratio(samples, label, CALL) for label in (REPLAY, PASSING)),
         *(ratio(samples, label, ROW_CALL) for label in (ON_ROWS, ONE_CALLER)),
     ]

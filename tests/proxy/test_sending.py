@@ -80,6 +80,13 @@ def test_a_read_is_not_sent_again_either(plain, upstream, order):
     assert len(upstream.about(order)) == 1
 
 
+def test_the_body_of_a_read_cannot_become_a_request_of_its_own(front, upstream, order):
+    """Many servers leave it unread, and would find it on a connection that stays open."""
+    front.request("GET", f"/{order}", b"POST /refund HTTP/1.1\r\nHost: a\r\n\r\n")
+
+    assert [each.headers["Connection"] for each in upstream.about(order)] == ["close"]
+
+
 def connections_of(upstream, order):
     found = []
     upstream.scripts[order] = lambda it: (found.append(it.connection), it.reply())

@@ -99,8 +99,15 @@ class Forwarding:
         self.route = route
         self._upstream = upstream
         self._timeout = (route.timeout or config.timeout).total_seconds()
-        # A connection that the upstream closes just as it is used again would make a doubt.
-        self._reuse = route.pass_through or config.reuse_connections
+        self._always_reuses = config.reuse_connections
+
+    def _reuses(self, request: Request) -> bool:
+        """A connection that the upstream closes just as it is used again would make a doubt. And
+        a body that it leaves unread would be its next request, whatever route that has.
+        """
+        if self.route.pass_through:
+            return not request.body
+        return self._always_reuses
 
     async def whole(self, request: Request, may_send: Callable[[], bool]) -> Reply | NoReply:
         """A reply that is longer than is read ahead counts as whole, and has a `rest`."""
@@ -123,7 +130,7 @@ class Forwarding:
 
         try:
             async with asyncio.timeout(self._timeout):
-                response = await self._upstream.send(request, trace, reuse=self._reuse)
+                response = await self._upstream.send(request, trace, reuse=self._reuses(request))
                 progress.status = response.status
                 return await self._read(response, read_ahead)
         except asyncio.CancelledError:
