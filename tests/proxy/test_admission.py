@@ -135,10 +135,10 @@ def test_a_rule_judges_what_the_upstream_would_get(front, unserved, upstream, or
 
     assert refund("%61mount=900").json["reason"] == "DeniedByRule"
     assert refund("amount=1", **{"X-Account": "frozen"}).json["reason"] == "DeniedByRule"
-    for unclear in (refund("amount=1&amount=900"), refund("amount=1", "amount=900"), refund("")):
-        assert unclear.json["reason"] == "RuleError"
-    for unreadable in (refund("amount=1&Amount=900"), refund("amount=1", X_Account="frozen")):
-        assert unreadable.problem == "unreadable-request"
+    for unclear in ("amount=1&amount=900", "amount=1&Amount=900", "amount=1&a=;amount=900", ""):
+        assert refund(unclear).json["reason"] == "RuleError"
+    assert refund("amount=1", "amount=900").json["reason"] == "RuleError"
+    assert refund("amount=1", X_Account="frozen").problem == "unreadable-request"
     assert not upstream.about(order)
 
     assert refund("amount=1", Connection="X-Account", **{"X-Account": "frozen"}).status == 201

@@ -135,11 +135,51 @@ def test_what_real_clients_send_is_read():
     assert intent(query="ids=1;2").arguments["query"] == {"ids": "1;2"}
 
 
+LATIN = "; charset=ISO-8859-1"
+JERSEY = multipart(("id", "7"), ("f", "x")).replace(b"name=f", b'filename="a"; size=1; name="f"')
+ORDINARY = {
+    "curl's raw percent": (b"id=7&a=50% off", FORM, "a", "50% off"),
+    "curl's raw semicolon": (b"id=7&a[b]=text/html;charset=utf-8&a[c]=1", FORM, "a.c", "1"),
+    "Spring's and ASP.NET's lists": (b"id=7&a[0].b[1].c=x", FORM, "a['0'].b['1'].c", "x"),
+    "Mailgun's names": (b"id=7&from=a&From=a&to=b", FORM, "to", "b"),
+    "Java's form": (b"id=7&a=Jos%E9", FORM + LATIN, "a", "José"),
+    "Java's JSON": (b'{"id": 7, "a": "Jos\xe9"}', JSON + LATIN, "a", "José"),
+    "Java's part": (
+        multipart(("id", "7"), (f"a\r\nContent-Type: text/plain{LATIN}", "José"))
+        .decode()
+        .encode("latin-1"),
+        MULTIPART,
+        "a",
+        "José",
+    ),
+    "Apache's label on a file": (
+        multipart(("id", "7"), ("f; filename=a", "é")),
+        MULTIPART + LATIN,
+        "f.filename",
+        "a",
+    ),
+    "Jersey's file": (JERSEY, MULTIPART, "f.filename", "a"),
+    ".NET's file": (
+        multipart(("id", "7"), ("f; filename=R&D.pdf; filename*=utf-8''R&D.pdf", "x")),
+        MULTIPART,
+        "f.filename",
+        "R&D.pdf",
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "kind", "field", "value"), ORDINARY.values(), ids=ORDINARY)
+def test_an_ordinary_body_gives_its_key_and_its_fields(body, kind, field, value):
+    made = intent(body, kind, key="{body.id}")
+
+    assert made.key == "7"
+    assert holds(f"args.body.{field} == '{value}'", made)
+
+
 UNREADABLE = {
     "broken JSON": (b'{"a": }', JSON, "line 1, column 7"),
     "two documents": (b'{"a": 1}{"a": 2}', JSON, "not JSON"),
     "a name twice": (b'{"b": {"a": 1, "\\u0061": 2}}', JSON, "one name twice"),
-    "a name in two cases": (b'{"amount": 1, "Amount": 9}', JSON, "take for one"),
     "NaN": (b"[NaN]", JSON, "NaN"),
     "a huge integer": (b"9" * 5000, JSON, "no usable size"),
     "a huge exponent": (b"1e" + b"9" * 30, JSON, "no usable size"),
@@ -148,13 +188,11 @@ UNREADABLE = {
     "endless JSON": (b"[" * 2**20, JSON, "32 deep"),
     "two types": (b"{}", f"{FORM},/json", "Content-Type"),
     "two charsets": (b"{}", f"{JSON}; charset=utf-7; charset=utf-8", "Content-Type"),
-    "a semicolon": (b"a=1;amount=9", FORM, "%3B"),
-    "a bad escape": (b"%u0061mount=9", FORM, "%25"),
+    "an escape that only IIS reads": (b"%u0061mount=9", FORM, "%25"),
     "a name in brackets": (b"amount=1&[amount]=9", FORM, "brackets"),
     "a stray bracket": (b"amount=1&amount]=9", FORM, "brackets"),
-    "PHP's dot": (b"pay_to=a&pay.to=b", FORM, "take for one"),
-    "PHP's space": (b"amount=1&+amount=9", FORM, "take for one"),
     "a value with fields": (b"a=1&a[b]=2", FORM, "both a value"),
+    "the same with a dot": (b"a[b]=1&a[b].c=2", FORM, "both a value"),
     "a deep form": (b"a" + b"[b]" * 40 + b"=1", FORM, "32 deep"),
     "many fields": (b"a=1&" * MAX_FIELDS + b"a=1", FORM, "10,000"),
     "many parts": (multipart(*[("a", "")] * (MAX_FIELDS + 1)), MULTIPART, "10,000"),
@@ -171,6 +209,13 @@ UNREADABLE = {
     "a part in a part": (multipart(("a", "1\n--XX\nmore")), MULTIPART, "inside a part"),
     "a part with two names": (multipart(('"a"; name="b"', "1")), MULTIPART, "unclear headers"),
     "an extended name": (multipart(("a; name*=utf-8''b", "1")), MULTIPART, "unclear headers"),
+    "a name in a file's": (
+        multipart(('a; filename="; name=b"', "1")),
+        MULTIPART,
+        "unclear headers",
+    ),
+    "an escape in a name": (multipart((r'"a\mount"', "1")), MULTIPART, "unclear headers"),
+    "a bare name with more": (multipart(("amount,a", "1")), MULTIPART, "unclear headers"),
     "two dispositions": (
         multipart(("a\r\nContent-Disposition: form-data; name=b", "1")),
         MULTIPART,
@@ -180,11 +225,6 @@ UNREADABLE = {
         multipart(("a\r\nContent-Transfer-Encoding: base64", "MQ==")),
         MULTIPART,
         "encoded part",
-    ),
-    "a part in UTF-7": (
-        multipart(("a\r\nContent-Type: text/plain; charset=utf-7", "+ADk-")),
-        MULTIPART,
-        "another charset",
     ),
 }
 
@@ -221,9 +261,16 @@ def test_a_body_that_is_not_read_fails_a_rule_and_makes_no_key(body, kind, field
     assert "not JSON or a form" in refusal(body, kind, fields=fields, key="{body.amount}")
 
 
+UTF7 = "\r\nContent-Type: text/plain; charset=utf-7"
 RIVALS = {
     "in JSON": ({"pay": {"to": "ann", "TO": "eve"}, "id": "7"}, JSON, ""),
     "in a form": (b"pay[to]=ann&pay[TO]=eve&id=7", FORM, ""),
+    "at the top": ({"pay": {"to": "ann"}, "Pay": {"to": "eve"}, "id": "7"}, JSON, ""),
+    "after PHP's space": (b"pay[to]=ann&+pay[to]=eve&id=7", FORM, ""),
+    "after a semicolon": (b"pay[to]=ann&a=1;pay[to]=eve&id=7", FORM, ""),
+    "before a semicolon": (b"pay[to]=eve;a=ann&id=7", FORM, ""),
+    "after one in the query": (b"pay[to]=ann&id=7", FORM, "a=1;pay[to]=eve"),
+    "in UTF-7": (multipart(("id", "7"), (f'"pay[to]"{UTF7}', "ann")), MULTIPART, ""),
     "in the query": (b"pay[to]=ann&id=7", FORM, "Pay[to]=eve&id=7"),
 }
 
@@ -235,17 +282,35 @@ def test_a_field_with_a_rival_fails_only_what_reads_it(body, kind, query):
     assert holds("args.body.id == '7'", made)
     with pytest.raises(CelError):
         holds("args.body.pay.to == 'ann'", made)
-    assert "another field" in refusal(body, kind, query=query, key="{body.pay.to}")
+    assert "in different ways" in refusal(body, kind, query=query, key="{body.pay.to}")
 
 
 def test_a_field_with_a_rival_still_counts():
     assert digest({"a": {"b": 1, "B": 2}}) != digest({"a": {"b": 2, "B": 1}})
+    assert digest(b"a=1;b=2", FORM) != digest(b"a=1;b=3", FORM)
     assert digest({"a": 1}, query="a=2") != digest({"a": 1}, query="a=3")
 
 
 def test_a_parameter_that_agrees_or_is_ignored_is_no_rival():
     assert intent({"id": 7}, query="id=7", key="{body.id}").key == "7"
     assert intent({"id": 7}, query="id=8", key="{body.id}", ignore=["query.id"]).key == "7"
+
+
+OVERRIDES = {
+    "with a twin": (b"_method=DELETE&_METHOD=POST", FORM),
+    "after a semicolon": (b"a=1;_method=DELETE", FORM),
+    "in UTF-7": (multipart(*[(f"_method{UTF7}", "+AEQ-ELETE")] * 2), MULTIPART),
+    "in an unreadable form": (b"_method=DELETE&a]=1", FORM),
+    "in unreadable JSON": (b'{"\\u005fmethod": "DELETE", "a": 1, "a": 2}', JSON),
+}
+
+
+@pytest.mark.parametrize(("body", "kind"), OVERRIDES.values(), ids=OVERRIDES)
+def test_an_override_is_found_in_an_unclear_body(body, kind):
+    """As `unreadable-request`, a policy that only observes would let it through."""
+    delete = {"match": "DELETE /pay/{id}", "action": "void", "key": "void:{path.id}"}
+
+    assert refusal(body, kind, others=[delete]).startswith("unclear-route")
 
 
 def test_an_ignored_field_does_not_count():

@@ -14,11 +14,20 @@ JSON, FORM = "application/json", "application/x-www-form-urlencoded"
 
 
 def intent(
-    body=b"", kind=JSON, *, query="", fields=(), item="1", callers="one", context="", **route
+    body=b"",
+    kind=JSON,
+    *,
+    query="",
+    fields=(),
+    item="1",
+    callers="one",
+    context="",
+    others=(),
+    **route,
 ):
-    """A body that is not bytes goes as JSON. `route` adds to the one route of the file."""
+    """A body that is not bytes goes as JSON. `route` adds to the first route of the file."""
     route = {"match": "POST /pay/{id}", "action": "pay", "key": "pay:{path.id}"} | route
-    file = {"upstream": "http://127.0.0.1:1", "callers": callers, "routes": [route]}
+    file = {"upstream": "http://127.0.0.1:1", "callers": callers, "routes": [route, *others]}
     config = ProxyConfig.model_validate(file)
     content = body if isinstance(body, bytes) else json.dumps(body).encode()
     given = [("content-type", kind)] * bool(kind) + [(name.lower(), it) for name, it in fields]

@@ -1,14 +1,13 @@
 """A body or a query as data, so that two spellings of one request are equal.
 
 A rule must judge what the upstream will do. So what servers read in different ways is refused, or
-is kept from rules: as `Opaque` if it is the whole body, and as a `Secret` if it is one field.
+is kept from rules: as `Opaque` if it is the whole body, and by `rivals` if it is one field.
 """
 
 import hashlib
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NoReturn
 from urllib.parse import parse_qsl, unquote_to_bytes
@@ -17,18 +16,20 @@ from kubeffect import text
 from kubeffect.api.base import Json
 from kubeffect.core.effects.arguments import MAX_DEPTH
 from kubeffect.core.effects.secrets import Secret
-from kubeffect.proxy import headers, multipart
+from kubeffect.proxy import headers, multipart, rivals
 from kubeffect.proxy.content_types import ContentType
 from kubeffect.proxy.messages import Request
 from kubeffect.proxy.problems import Cause, Problem
-from kubeffect.proxy.routes import BAD_ESCAPE
 
 MAX_FIELDS = 10_000
 _FORM = "application/x-www-form-urlencoded"
 # Some servers know a form by how its type begins.
 _JSON = re.compile(rf"(?!{_FORM})(?:application|text)/(?:[-\w.]+\+)?json")
 _FIELD_NAME = re.compile(r"([^\[\]]*)((?:\[[^\[\]]*\])*)")
+# Spring and ASP.NET write `a[0][b]` as `a[0].b`.
+_DOTTED_STEP = re.compile(r"\]\.([^\[\]]+)")
 _SECOND_FIELD = re.compile(";[^&;=]*=")
+_WIDE_ESCAPE = re.compile("%[uU][0-9A-Fa-f]{4}")
 # curl calls any body a form unless it is told otherwise, and some servers read JSON regardless.
 _NO_FORM = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{</]")
 
@@ -47,15 +48,14 @@ def body_of(request: Request) -> Any:
         kind = ContentType.parse("".join(types))
     except ValueError:
         raise unreadable("Its Content-Type is unclear. Give one type, each option once.") from None
-    coding = headers.content_coding(request.headers)
-    if not coding and kind.reads_as_utf8(content):
-        if _JSON.fullmatch(kind.media):
-            return _json(content)
-        if kind.media == "multipart/form-data":
-            return _nested(_parts(content, kind.boundary))
-        is_form = kind.media == _FORM and b"\0" not in content and not _NO_FORM.match(content)
-        if is_form and (kind.is_utf8 or kind.reads_as_utf8(unquote_to_bytes(content))):
-            return form(_text(content), "form")
+    is_form = kind.media == _FORM and b"\0" not in content and not _NO_FORM.match(content)
+    if not (coding := headers.content_coding(request.headers)):
+        if kind.media == "multipart/form-data" and kind.extends_ascii:
+            return _nested(_parts(content, kind))
+        if _JSON.fullmatch(kind.media) and (codec := kind.codec(content)):
+            return _json(content, codec)
+        if is_form and (codec := kind.codec(unquote_to_bytes(content))):
+            return form(_text(content, codec), codec)
     return Opaque(_digest(f"{kind.media}\n{kind.charset}\n{coding}\n".encode() + content))
 
 
@@ -67,35 +67,14 @@ def estimated_values(request: Request) -> int:
     return sum(map(content.count, (b",", b"[", b"{"))) if "json" in kind else 0
 
 
-def form(encoded: str, what: str = "query") -> Json:
-    if BAD_ESCAPE.search(encoded):
-        raise unreadable(f"Its {what} holds a `%` that begins no escape. Write that as %25.")
-    if _SECOND_FIELD.search(encoded):
-        raise unreadable(f"Its {what} holds a `;` at which some servers split. Write that as %3B.")
-    try:
-        pairs = parse_qsl(
-            encoded, keep_blank_values=True, errors="surrogateescape", max_num_fields=MAX_FIELDS
-        )
-    except ValueError:
-        raise unreadable(f"It has more than {MAX_FIELDS:,} form fields. Send fewer.") from None
-    return _nested(pairs)
-
-
-def without_rivals(query: Json, body: Any, ignored: Iterable[str]) -> Json:
-    """Both, by name. Many servers merge them, so a field is hidden if the other gives another."""
-    content = {"query": query, "body": body}
-    if not (query and isinstance(body, dict)):
-        return content
-    skipped = set(ignored)
-    in_query, in_body = (
-        {_form_name(name): name for name in data if f"{source}.{name}" not in skipped}
-        for source, data in content.items()
-    )
-    for shared in in_query.keys() & in_body.keys():
-        first, second = query[in_query[shared]], body[in_body[shared]]
-        if first != second and not (type(second) is int and first == str(second)):
-            query[in_query[shared]], body[in_body[shared]] = Secret(first), Secret(second)
-    return content
+def form(encoded: str, codec: str = "utf-8") -> Json:
+    """Or a query. A `%` that begins no escape is itself, as `curl -d` sends it."""
+    if _WIDE_ESCAPE.search(encoded):
+        raise unreadable("It holds a `%u`, which only some servers decode. Write that `%` as %25.")
+    data = _nested(_pairs(encoded, codec))
+    if _SECOND_FIELD.search(encoded):  # Older servers split at a `;` too.
+        data = rivals.in_readings(data, _nested(_pairs(encoded.replace(";", "&"), codec)))
+    return data
 
 
 def unreadable(detail: str) -> Problem:
@@ -106,15 +85,28 @@ def _digest(content: bytes) -> str:
     return "sha256:" + hashlib.sha256(content).hexdigest()
 
 
-def _text(content: bytes) -> str:
+def _text(content: bytes, codec: str = "utf-8") -> str:
     """A form need not say its encoding. Other bytes than UTF-8 stay distinct, and make no key."""
-    return content.decode(errors="surrogateescape")
+    return content.decode(codec, "surrogateescape")
 
 
-def _json(content: bytes) -> Any:
+def _pairs(encoded: str, codec: str) -> list[tuple[str, str]]:
     try:
-        data = json.loads(
-            text.decode(content),
+        return parse_qsl(
+            encoded,
+            keep_blank_values=True,
+            encoding=codec,
+            errors="surrogateescape",
+            max_num_fields=MAX_FIELDS,
+        )
+    except ValueError:
+        raise unreadable(f"It has more than {MAX_FIELDS:,} form fields. Send fewer.") from None
+
+
+def _json(content: bytes, codec: str) -> Any:
+    try:
+        return json.loads(
+            text.decode(content) if codec == "utf-8" else _text(content, codec),
             parse_float=Decimal,
             parse_constant=_no_constant,
             object_pairs_hook=_object,
@@ -128,7 +120,6 @@ def _json(content: bytes) -> Any:
         raise unreadable("Its body holds a number of no usable size. Send it as text.") from None
     except RecursionError:
         raise unreadable(f"Its body nests more than {MAX_DEPTH} deep.") from None
-    return _with_clear_top(data)
 
 
 def _no_constant(_: str) -> NoReturn:
@@ -138,38 +129,19 @@ def _no_constant(_: str) -> NoReturn:
 def _object(members: list[tuple[str, Any]]) -> Json:
     if len(data := dict(members)) < len(members):
         raise unreadable("An object in its body has one name twice. Send each name once.")
-    return _hiding_twins(data, str.casefold)
+    return rivals.in_object(data)
 
 
-def _hiding_twins(data: Json, read_as: Callable[[str], str]) -> Json:
-    """Go and .NET match names in any letter case, and either of two such fields may win."""
-    if len(data) < 2 or len(set(map(read_as, data))) == len(data):
-        return data
-    counts = Counter(map(read_as, data))
-    return {name: Secret(it) if counts[read_as(name)] > 1 else it for name, it in data.items()}
-
-
-def _with_clear_top(data: Any) -> Any:
-    """Only further down may a customer have chosen the names, as in a webhook's metadata."""
-    if isinstance(data, dict) and Secret in map(type, data.values()):
-        raise unreadable("Two of its fields have names that some servers take for one. Send one.")
-    return data
-
-
-def _form_name(name: str) -> str:
-    """As PHP reads it, and in any letter case."""
-    return name.partition("\0")[0].strip().replace(" ", "_").replace(".", "_").casefold()
-
-
-def _parts(content: bytes, boundary: str) -> list[tuple[str, Any]]:
+def _parts(content: bytes, kind: ContentType) -> list[tuple[str, Any]]:
     def value_of(part: multipart.Part) -> object:
-        if part.filename is None:
-            return _text(part.content)
-        name, digest = _text(part.filename), _digest(part.content)
-        return {"filename": name, "type": part.kind.media, "digest": digest}
+        if part.filename is not None:
+            name, digest = _text(part.filename), _digest(part.content)
+            return {"filename": name, "type": part.kind.media, "digest": digest}
+        codec = (part.kind if part.kind.charset else kind).codec(part.content)
+        return _text(part.content, codec) if codec else Secret(_text(part.content))
 
     try:
-        parts = multipart.parts(content, boundary.encode("latin-1"), MAX_FIELDS)
+        parts = multipart.parts(content, kind.boundary.encode("latin-1"), MAX_FIELDS)
     except multipart.Unclear as error:
         raise unreadable(f"Its multipart form {error}.") from None
     return [(_text(part.name), value_of(part)) for part in parts]
@@ -195,12 +167,11 @@ def _nested(pairs: Iterable[tuple[str, Any]]) -> Json:
         for step in steps[:-1]:
             holder = holder.setdefault(step, {})
         holder[steps[-1]] = values if len(values) > 1 or steps in lists else values[0]
-    clear: Json = _with_clear_top(_hiding_form_twins(data))
-    return clear
+    return rivals.in_form(data)
 
 
 def _steps(name: str) -> tuple[str, ...]:
-    parts = _FIELD_NAME.fullmatch(name)
+    parts = _FIELD_NAME.fullmatch(_DOTTED_STEP.sub(r"][\1]", name))
     # Some servers read `[amount]` and `amount]` as `amount`.
     if parts is None or (parts[2] and not parts[1]):
         raise unreadable("A field's name has stray brackets. Write it like a[b][c].")
@@ -208,8 +179,3 @@ def _steps(name: str) -> tuple[str, ...]:
     if len(steps) >= MAX_DEPTH:
         raise unreadable(f"A form field nests more than {MAX_DEPTH} deep.")
     return steps
-
-
-def _hiding_form_twins(data: Json) -> Json:
-    inner = {name: _hiding_form_twins(it) for name, it in data.items() if isinstance(it, dict)}
-    return _hiding_twins(data | inner, _form_name)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from python_multipart.multipart import parse_options_header
 
 _MEDIA = re.compile(r"(?:[-\w.+!#$&^*]+(?:/[-\w.+!#$&^*]+)?)?", re.ASCII)
-# Java's clients name one of these whatever the text is.
-_EXTENDS_ASCII = ("us-ascii", "iso-8859-1", "windows-1252")
+_UTF8 = ("", "utf-8", "utf8")
+# Java's clients default to one of these.
+_ONE_BYTE = ("us-ascii", "iso-8859-1", "windows-1252")
 _OPTIONS = ("charset", "boundary")
 
 
@@ -32,9 +33,12 @@ class ContentType:
         return cls(media, charset.lower(), boundary)
 
     @property
-    def is_utf8(self) -> bool:
-        return self.charset in ("", "utf-8", "utf8")
+    def extends_ascii(self) -> bool:
+        return self.charset in _UTF8 + _ONE_BYTE
 
-    def reads_as_utf8(self, content: bytes) -> bool:
-        """Whether it is the same text to a server that heeds the charset and one that does not."""
-        return self.is_utf8 or (self.charset in _EXTENDS_ASCII and content.isascii())
+    def codec(self, content: bytes) -> str | None:
+        """`None` if a server that heeds the charset and one that does not would find two texts."""
+        if self.charset in _UTF8:
+            return "utf-8"
+        holds_utf8 = not content.decode(errors="ignore").isascii()
+        return self.charset if self.charset in _ONE_BYTE and not holds_utf8 else None

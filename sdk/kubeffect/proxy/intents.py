@@ -19,7 +19,7 @@ from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.secrets import Secret, is_credential_header
 from kubeffect.engine.intent import Intent
 from kubeffect.errors import InvalidCall
-from kubeffect.proxy import bodies, headers, overrides
+from kubeffect.proxy import bodies, headers, overrides, rivals
 from kubeffect.proxy.bodies import unreadable
 from kubeffect.proxy.config import ProxyConfig, Route
 from kubeffect.proxy.messages import Request
@@ -44,11 +44,10 @@ class _HeaderValues(Json):
 def intent_of(request: Request, config: ProxyConfig, match: Match) -> Intent:
     route = config.routes[match.index]
     assert route.action is not None
-    body = bodies.body_of(request)
-    overrides.refuse_in_body(request, match, body)
+    body = _body(request, match)
     _require_clear_headers(request, config, route)
     given = _HeaderValues(_header_values(request))
-    content = bodies.without_rivals(bodies.form(request.query), body, route.ignore)
+    content = rivals.in_query_and_body(bodies.form(request.query), body, route.ignore)
     adopted = _idempotency_key(request)
     named = {**content, "path": match.values, "header": given, "idempotencyKey": adopted}
     key, name = _key(route, named)
@@ -90,6 +89,17 @@ def spelled_like_callers(key: str, request: Request) -> str:
     if headers.joined(request.headers, headers.IDEMPOTENCY_KEY).startswith('"') or key[0] == '"':
         return '"' + re.sub(r'["\\]', r"\\\g<0>", key) + '"'
     return key
+
+
+def _body(request: Request, match: Match) -> Any:
+    try:
+        body = bodies.body_of(request)
+    except Problem:
+        # A policy that only observes lets it through, and it must not reach another route.
+        overrides.refuse_in_body(request, match, bodies.Opaque())
+        raise
+    overrides.refuse_in_body(request, match, body)
+    return body
 
 
 def _without(ignored: Sequence[str], whole: Json) -> Json:
@@ -167,7 +177,10 @@ def _objection(path: tuple[str, ...], named: Json) -> str | None:
         except (KeyError, TypeError):
             value = None
         if type(value) is Secret:
-            return "once, and it has another field that some servers take for the same"
+            return (
+                "which servers read in different ways. Send it as UTF-8, with no other field of a "
+                "like name, and write a `;` in a form as %3B"
+            )
     if value is None or value == "":
         return "which it does not have"
     if type(value) not in (str, int, Decimal):

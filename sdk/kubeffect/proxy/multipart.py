@@ -3,17 +3,15 @@
 import re
 from dataclasses import dataclass, field
 
-from python_multipart.multipart import MultipartParser
+from python_multipart.multipart import MultipartParser, parse_options_header
 
 from kubeffect.proxy.content_types import ContentType
 
-# .NET quotes no plain name, and repeats a file's name in the spelling of RFC 8187.
-_DISPOSITION = re.compile(
-    rb'form-data; *name=(?:"([^"\\;]*)"|([-\w.]+))'
-    rb'(?:; *filename=(?:"((?:(?!name *=)[^"\\]|\\.)*)"|([-\w.]+))'
-    rb"(?:; *filename\*=[-\w.%'~+]+)?)?",
-    re.IGNORECASE,
-)
+# Some servers search the whole header for these, even inside another option's value.
+_NAME = re.compile(rb"(?<!file)name[\s*\d]*=", re.IGNORECASE)
+_FILENAME = re.compile(rb"filename[\s*\d]*=", re.IGNORECASE)
+# .NET quotes no plain name. Servers differ on escapes, and on where any other bare name ends.
+_PLAIN_NAME = re.compile(rb'; *name=(?:"[^"\\;]*"|[-\w.]+) *(?:;|$)')
 _NOT_WHOLE = "is not whole. Check the boundary in its Content-Type"
 
 
@@ -76,9 +74,17 @@ def _split(content: bytes, boundary: bytes) -> list[_RawPart]:
 
 def _checked(part: _RawPart) -> Part:
     headers = {bytes(name.lower()): bytes(value.strip()) for name, value in part.headers}
-    named = _DISPOSITION.fullmatch(headers.get(b"content-disposition", b""))
-    has_break = any(b"\n" in value for value in headers.values())
-    if named is None or has_break or len(headers) < len(part.headers):
+    disposition = headers.get(b"content-disposition", b"")
+    use, options = parse_options_header(disposition)
+    name = options.get(b"name")
+    if (
+        name is None
+        or use.strip() != b"form-data"
+        or not _PLAIN_NAME.search(disposition)
+        or len(_NAME.findall(disposition)) != 1
+        or len(headers) < len(part.headers)
+        or any(b"\n" in value for value in headers.values())
+    ):
         raise Unclear('has a part with unclear headers. Name each once, as form-data; name="a"')
     encoding = headers.get(b"content-transfer-encoding", b"binary").lower()
     if encoding not in (b"binary", b"8bit", b"7bit"):
@@ -87,7 +93,5 @@ def _checked(part: _RawPart) -> Part:
         kind = ContentType.parse(headers.get(b"content-type", b"").decode("latin-1"))
     except ValueError:
         raise Unclear("has a part whose Content-Type is unclear. Give one type") from None
-    name, filename, content = named[1] or named[2] or b"", named[4] or named[3], bytes(part.content)
-    if filename is None and not kind.reads_as_utf8(content):
-        raise Unclear("has a field in another charset. Send it as UTF-8")
-    return Part(name, filename, kind, content)
+    filename = options.get(b"filename", b"") if _FILENAME.search(disposition) else None
+    return Part(name, filename, kind, bytes(part.content))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote_plus
 
+from kubeffect.core.effects.secrets import Secret
 from kubeffect.proxy import bodies, headers
 from kubeffect.proxy.messages import Request
 from kubeffect.proxy.problems import Cause, Problem
@@ -21,7 +22,8 @@ _FIELD = re.compile(
 _PLAIN_PARAMETER = re.compile("(?:http.?)?method", re.IGNORECASE)
 _PAIR = re.compile("(?:^|[&;])([^&;=]*)=([^&;]*)")
 # In a multipart body or in JSON.
-_QUOTED_FIELD = re.compile(rb'["=]_method\b', re.IGNORECASE)
+_QUOTED_FIELD = re.compile(r'["=]_method\b', re.IGNORECASE)
+_JSON_ESCAPE = re.compile(r"\\u(00[0-9A-Fa-f]{2})")
 
 
 def refuse_in_head(request: Request, match: Match) -> None:
@@ -41,10 +43,11 @@ def refuse_in_body(request: Request, match: Match, body: Any) -> None:
         if headers.content_coding(request.headers):
             detail = "Its body could name another method, which is protected. Send it uncompressed."
             raise Problem(Cause.UNCLEAR_ROUTE, detail)
-        if _QUOTED_FIELD.search(request.body):
+        text = request.body.decode("latin-1")
+        if _QUOTED_FIELD.search(_JSON_ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)):
             raise _override()
         # Rack reads a body that has no type as a form.
-        _refuse_fields(request, _pairs(request.body.decode("latin-1")))
+        _refuse_fields(request, _pairs(text))
 
 
 def _refuse_fields(request: Request, fields: Iterable[tuple[str, object]]) -> None:
@@ -59,6 +62,9 @@ def _pairs(form: str) -> list[tuple[str, str]]:
 
 
 def _methods(value: object) -> set[str]:
+    # What servers read in different ways may name any.
+    if Secret in map(type, value if isinstance(value, list) else [value]):
+        return set(METHODS)
     words = re.findall("[A-Z]+", str(value).upper())
     return {served_as(word) for word in words if word in METHODS}
 

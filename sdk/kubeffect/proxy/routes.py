@@ -13,7 +13,7 @@ from urllib.parse import unquote
 METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 _SEGMENT = re.compile(r"([^{}*]*)(?:\{([A-Za-z_][A-Za-z0-9_]*)\}([^{}*]*))?")
-BAD_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
+_BAD_ESCAPE = re.compile("%(?![0-9A-Fa-f]{2})")
 # What some server takes for a separator, the path's end or a second escape, or trims away.
 _UNCLEAR = re.compile(r"[/\\;?#\x00-\x1f\x7f]|%[0-9A-Fa-f]{2}|%[uU]|^\s|\s$|^\.+$")
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\s*\.\.?\s*(?:$|[/\\;?#\x00])")
@@ -142,7 +142,7 @@ def _segments(path: str) -> list[str]:
         segments = []
     decoded = unicodedata.normalize("NFKC", unquote(unquote(unquote(path))))
     is_path = segments and path.startswith("/") and "#" not in path
-    if not is_path or BAD_ESCAPE.search(path) or _DOT_SEGMENT.search(decoded):
+    if not is_path or _BAD_ESCAPE.search(path) or _DOT_SEGMENT.search(decoded):
         raise UnclearPath(
             "Send a path that begins with `/`, has no `.` or `..` segment, and is escaped as "
             "UTF-8. Give the proxy's address as the base URL, and not as HTTP_PROXY."
