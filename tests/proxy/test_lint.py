@@ -129,6 +129,15 @@ def test_the_file_of_another_tool_is_left_alone(theirs):
     assert said(run("lint", ".")) == said(run("lint", "theirs.yaml")) == ["error NothingToCheck"]
 
 
+def test_a_repository_with_no_proxy_passes_as_before():
+    commented = policy().replace("\nspec:", "\nspec:\n  retain: 2160h #wiki/{team}/retention")
+    theirs = "fallback_upstream: {{ host }}:80\nallowed_callers: {% for %}\n"
+    write({"q.yaml": commented, "theirs.yaml": theirs})
+
+    assert "#wiki" in commented
+    assert run("lint", ".").stdout == "Checked 1 object: 0 errors, 0 warnings.\n"
+
+
 def test_a_template_that_holds_one_is_noted():
     write(
         {"Chart.yaml": "", "templates/m.yaml": config_map(GOOD) + "{{ end }}", "p.yaml": policy()}

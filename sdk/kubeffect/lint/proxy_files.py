@@ -16,7 +16,7 @@ from kubeffect.proxy.config import ProxyConfig
 # any two of three marks, which leaves room for a mistake in the third.
 _MATCH = r"[A-Za-z]{3,7} +/"
 _MARKS = [
-    re.compile(rf"""{name}[\\"' ]{{0,3}}:{then}""".encode())
+    re.compile(rf"""(?<![-_.]){name}[\\"' ]{{0,3}}:{then}""".encode())
     for name, then in (("upstream", ""), ("callers", ""), ("match", rf"""[\s\\"']*+{_MATCH}"""))
 ]
 _ROUTE_FIELDS = {"action", "key", "passThrough"}

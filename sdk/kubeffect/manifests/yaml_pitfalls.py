@@ -22,8 +22,8 @@ _ONE_LINE_FIELDS = {"key", "prefix", "path", "name", "namespace", "parameters", 
 # Literals come first, so that what looks like a comment inside one is passed over.
 _CEL_COMMENT = re.compile(r"""'(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?|(//.*)""")
 _SQL_COMMENT = re.compile(r"""'[^']*+'?|"[^"]*+"?|(--.*)""")
-# A placeholder, or one of PostgreSQL's operators on JSON.
-_NO_COMMENT = re.compile(r"\s+#(?:(?: *|\S*)\{\w[-\w.]*\}|>|- )")
+# A placeholder, the rest of a proxy's key, or one of PostgreSQL's operators on JSON.
+_NO_COMMENT = re.compile(r"\s+#(?: *\{\w[\w.]*\}|(?: *|\S*)\{(?:body|query|path|header)\.|>|- )")
 _LONGEST_FIELD = 16384  # The schema refuses more.
 _OCTAL = re.compile(r"[-+]?0[0-9_]+")
 
