@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from kubeffect.proxy import config
+from kubeffect.proxy import config_file
 from tests.lint.repository import run, write
 
 EXAMPLE = """\
@@ -228,4 +228,4 @@ def test_the_path_of_the_upstream_is_used_and_never_shown():
     result = check(with_lines({1: "upstream: https://hooks.example.com/services/hunter2"}))
 
     assert result.stdout.startswith("Upstream: https://hooks.example.com/...\n")
-    assert config.load("proxy.yaml").upstream.endswith("/services/hunter2")
+    assert config_file.load("proxy.yaml").upstream.endswith("/services/hunter2")

@@ -48,15 +48,15 @@ def proxy(
     \b
       kubeffect proxy --config proxy.yaml --listen 8080
     """
-    from kubeffect.proxy import config
+    from kubeffect.proxy import config_file
 
     if not (listen or check):
         raise click.UsageError("Give a port with --listen, or pass --check.")
     if not check:
         log_to_stderr("proxy")
-    loaded = config.load(file)
+    loaded = config_file.load(file)
     if check or listen is None:
-        click.echo("\n".join(map(visible, config.summary(loaded))))
+        click.echo("\n".join(map(visible, config_file.summary(loaded))))
         return
 
     from kubeffect.proxy import server

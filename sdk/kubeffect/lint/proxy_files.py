@@ -9,7 +9,7 @@ from kubeffect.core.messages.diagnostic import Diagnostic
 from kubeffect.manifests import files, settings_file
 from kubeffect.manifests.files import BadManifest, Document
 from kubeffect.manifests.yaml_tree import Node
-from kubeffect.proxy import config
+from kubeffect.proxy import config_file
 from kubeffect.proxy.config import ProxyConfig
 
 # Such a file has no kind, and other tools' have an `upstream` and `routes` too. So it is known by
@@ -94,5 +94,5 @@ def _checked(documents: Sequence[Document]) -> ProxyFile:
         document = settings_file.only(documents)
     except BadManifest as error:
         return ProxyFile(list(error.diagnostics))
-    checked = config.check(document)
+    checked = config_file.check(document)
     return ProxyFile([*checked.errors, *checked.warnings], checked.config, document.locate)
