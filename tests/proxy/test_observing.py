@@ -48,6 +48,21 @@ def test_a_repeat_keeps_its_own_idempotency_key_and_its_own_ending(front, upstre
     assert upstream.about(order)[-1].headers["Idempotency-Key"] == f"{order}-2"
 
 
+@pytest.mark.parametrize("amount", [1, 2], ids=["the same request", "another"])
+def test_the_callers_own_retry_is_still_known_to_the_upstream(front, shop, upstream, order, amount):
+    """After a refusal, an SDK makes a new call, loses the reply, and sends that call again."""
+    keys = [f"{order}-1", f"{order}-2", f"{order}-2"]
+    upstream.scripts[order] = lambda it: it.reply(402)
+    refund(front, order, "shared", {"Idempotency-Key": keys[0]}, amount=1)
+    upstream.scripts[order] = lambda it: None
+
+    for key in keys[1:]:
+        refund(front, order, "shared", {"Idempotency-Key": key}, amount=amount)
+
+    assert [each.headers["Idempotency-Key"] for each in upstream.about(order)] == keys
+    assert shop.effect(order)["spec"]["attempt"]["idempotencyKey"] == keys[1]
+
+
 def test_a_request_with_no_key_is_sent_and_logged(front, upstream, order):
     answer = front.request("POST", "/keyless", {"id": order}, ALICE)
 

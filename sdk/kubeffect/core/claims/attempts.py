@@ -157,6 +157,8 @@ def _first_attempt(claim: Claim, grant: Grant, now: datetime) -> Effect:
 def _next_attempt(claim: Claim, grant: Grant, effect: Effect, now: datetime) -> Effect:
     last, options = effect.spec.attempt, claim.idempotency.after(effect)
     key = idempotency.for_next_attempt(effect, claim.identity, options)
+    if claim.observes:
+        key = idempotency.for_observed_attempt(effect, claim.idempotency) or key
     attempt = _attempt(claim, grant, last.number + 1, key)
     listed = attempt.number <= history.LISTED_ATTEMPTS
     entry = _opening(claim, attempt.number, now, is_request=grant.needs_approval)

@@ -128,6 +128,15 @@ def for_next_attempt(effect: Effect, call: Identity, options: IdempotencyOptions
     return options.new(*place, effect.spec.attempt.number + 1)
 
 
+def for_observed_attempt(effect: Effect, options: IdempotencyOptions) -> str | None:
+    """Under `mode: Observe`, a key that the caller has invented anew is sent as it is.
+
+    The caller's own retry runs with no claim, and has that key. The provider must know it for one.
+    """
+    key = options.adopted
+    return key if options.keeps_first and key and not _was_used(effect, key) else None
+
+
 def for_unclaimed_call(
     effect: Effect, action: str, call: Identity, options: IdempotencyOptions
 ) -> str:
