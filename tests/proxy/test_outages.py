@@ -1,6 +1,7 @@
 """While the ledger is away nothing new is sent, and no outcome is lost."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -71,18 +72,49 @@ def test_a_ledger_that_refuses_writes_stops_new_requests_and_gets_its_report_lat
     shop, proxy, upstream, order
 ):
     new = f"new-{order[1:]}"
-    with running(shop, upstream, ROUTES, via=proxy) as front:
-        with in_flight(front, upstream, order) as sent:
+    unconfirmed = f"unconfirmed-{order[1:]}"
+    always = {"verifier": "lookup", "when": "Always"}
+    shop.policy("confirmed", actions=["confirmed"], verification=always)
+    with running(shop, upstream, [*ROUTES, route("confirmed")], via=proxy) as front:
+        with (
+            in_flight(front, upstream, order) as sent,
+            in_flight(front, upstream, unconfirmed, "confirmed") as accepted,
+        ):
             proxy.before = lambda request: 403 if request.writes_effect else None
             refused = refund(front, new)
 
         assert (refused.status, refused.problem, upstream.about(new)) == (503, "no-ledger", [])
         assert (sent.result().outcome, state(shop, order)) == ("done", "EXECUTING")
+        assert (accepted.result().status, accepted.result().outcome) == (201, "not_sure_if_saved")
 
         front.process.terminate()
         proxy.before = lambda _: None
         assert front.process.wait(60) == 0
     assert state(shop, order) == "COMMITTED"
+
+
+@pytest.mark.slow
+def test_a_reply_does_not_wait_for_the_reports_before_its_own(shop, proxy, upstream, order):
+    """Each report waits out the ledger's ten seconds, and only 32 do so at once."""
+    count, tried, ledger_is_back = 100, set(), threading.Event()
+
+    def stall(request):
+        if request.writes_effect and request.body["status"]["state"] == "COMMITTED":
+            tried.add(request.body["spec"]["key"])
+            ledger_is_back.wait()
+
+    proxy.before, all_have_come = stall, threading.Barrier(count, timeout=60)
+    upstream.scripts[order] = lambda it: (all_have_come.wait(), it.reply())
+    with running(shop, upstream, ROUTES, via=proxy) as front, ThreadPoolExecutor(count) as pool:
+        try:
+            answers = list(pool.map(lambda n: refund(front, f"{order}-{n}"), range(count)))
+            assert len(tried) < count
+        finally:
+            ledger_is_back.set()
+
+        assert {(each.status, each.outcome) for each in answers} == {(201, "done")}
+        for number in range(count):
+            eventually(lambda key=f"{order}-{number}": state(shop, key) == "COMMITTED")
 
 
 def test_a_request_with_no_key_waits_out_an_outage_only_once():

@@ -120,21 +120,25 @@ class ProtectedRequest:
 
     async def _finish(self, permit: Permit, report: Report) -> Effect | None:
         try:
-            return await outbox.wait_for(partial(permit.finish, report))
-        except asyncio.CancelledError:
-            return None  # The proxy is stopping. The write goes on, and the caller gets its reply.
+            # In an outage, the wait for a thread is as long as the reports that are before it.
+            async with asyncio.timeout(self._ledger.timeout):
+                return await outbox.wait_for(partial(permit.finish, report))
+        except (TimeoutError, asyncio.CancelledError):
+            return None  # The write goes on, and the caller gets its reply.
 
     def _outcome(self, report: Report, effect: Effect | None, permit: Permit) -> AgentOutcome:
         """The record has the last word: it may hold a conflict, or be owed a confirmation.
 
         Under `mode: Observe` it may be about another request, so only this one's end counts.
         """
+        own = OUTCOMES[report.reason]
         if effect is None:
-            return OUTCOMES[report.reason]
+            is_unconfirmed = own == "done" and permit.attempt.confirm and not permit.policy.observes
+            return "not_sure_if_saved" if is_unconfirmed else own
         is_latest = effect.spec.attempt.id == permit.attempt.id
         self._trace.outcome = (effect.status.state if is_latest else State.AMBIGUOUS).value
         if permit.policy.observes:
-            return OUTCOMES[report.reason]
+            return own
         if not is_latest:  # The attempt that took over may be of another request.
             return "not_sure_if_saved"
         return agents.standing(effect, self._ledger.now()).outcome
