@@ -88,6 +88,7 @@ def test_past_the_grace_each_request_ends_as_far_as_it_came(shop, proxy, upstrea
         assert exits_cleanly(front)
 
     assert (claimed.status, claimed.problem) == (503, "stopping")
+    assert claimed.headers["Kubeffect-Effect"] == shop.effect(claiming)["metadata"]["name"]
     assert (state(shop, claiming), upstream.about(claiming)) == ("FAILED", [])
     assert_is_a_reported_doubt(sent, shop, sending)
     assert (reported.status, reported.outcome) == (201, "done")

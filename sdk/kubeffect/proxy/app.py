@@ -98,7 +98,10 @@ class App:
             ending = endings.of_reply(reply.status, forwarding.route.rejected)
             reply.headers.append((headers.OUTCOME, OUTCOMES[ending.reason]))
             return reply
-        return await ProtectedRequest(self._ledger, forwarding, request, intent).answer()
+        try:
+            return await ProtectedRequest(self._ledger, forwarding, request, intent).answer()
+        except (Exception, asyncio.CancelledError) as error:
+            return _as_problem(error, intent.name).reply()
 
 
 def _request(scope: HTTPScope, fields: headers.Headers, body: bytes) -> Request:
@@ -144,15 +147,16 @@ async def _pass_through(forwarding: Forwarding, request: Request) -> Reply:
     return answer
 
 
-def _as_problem(error: BaseException) -> Problem:
+def _as_problem(error: BaseException, effect: str | None = None) -> Problem:
     if isinstance(error, Problem):
         return error
     if isinstance(error, asyncio.CancelledError):
-        return Problem(Cause.STOPPING, "It was not sent. Send it again later.", "not_sure_if_saved")
+        detail = "It was not sent. Send it again later."
+        return Problem(Cause.STOPPING, detail, "not_sure_if_saved", effect=effect)
     # Never the error's text, which may quote the request.
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("A request failed with %s. Report this as a bug.\n%s", type(error).__name__, frames)
-    return Problem(Cause.INTERNAL_ERROR, SEE_LOG, "not_sure_if_saved")
+    return Problem(Cause.INTERNAL_ERROR, SEE_LOG, "not_sure_if_saved", effect=effect)
 
 
 def _count(route: Route | None, reply: Reply, seconds: float) -> None:
