@@ -61,9 +61,9 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
         ],
         "Time to connect": [upstream.CONNECT_SECONDS],
         "A reply that is read before the report": [
-            upstream.READ_AHEAD_BYTES,
-            upstream.LEAST_READ_AHEAD_BYTES,
-            upstream.MAX_HELD_BYTES,
+            limits.READ_AHEAD_BYTES,
+            limits.LEAST_READ_AHEAD_BYTES,
+            limits.MAX_HELD_REPLY_BYTES,
         ],
         "A stored reply": [MAX_RESULT_BYTES],
         "A caller that reads nothing": [delivery.READER_SECONDS],

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kubeffect.proxy.upstream import READ_AHEAD_BYTES
+from kubeffect.proxy.limits import READ_AHEAD_BYTES
 from tests.proxy.refunds import (
     ALICE,
     READS,

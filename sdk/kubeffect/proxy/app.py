@@ -55,7 +55,7 @@ class App:
                 request = _request(scope, fields, body)
                 if route.action or match.other_methods:
                     slot.take_values(bodies.estimated_values(request))
-                reply = await self._answer(request, match)
+                reply = await self._answer(request, match, slot)
             except (Exception, asyncio.CancelledError) as error:
                 reply = _as_problem(error).reply()
             _count(route, reply, ticks() - began)
@@ -74,7 +74,7 @@ class App:
             cause = Cause.UNCLEAR_ROUTE if isinstance(error, UnclearPath) else Cause.NO_ROUTE
             raise Problem(cause, str(error)) from None
 
-    async def _answer(self, request: Request, match: Match) -> Reply:
+    async def _answer(self, request: Request, match: Match, slot: limits.Slot) -> Reply:
         forwarding = self._forwardings[match.index]
         overrides.refuse_in_head(request, match)
         if (action := forwarding.route.action) is None:
@@ -99,7 +99,7 @@ class App:
             reply.headers.append((headers.OUTCOME, OUTCOMES[ending.reason]))
             return reply
         try:
-            return await ProtectedRequest(self._ledger, forwarding, request, intent).answer()
+            return await ProtectedRequest(self._ledger, forwarding, request, intent, slot).answer()
         except (Exception, asyncio.CancelledError) as error:
             return _as_problem(error, intent.name).reply()
 

@@ -1,7 +1,7 @@
 """How much a caller may send, and how many may be served at once."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 from uvicorn._types import ASGIReceiveCallable, HTTPScope
@@ -19,6 +19,11 @@ MAX_HELD_BYTES = 32 * 2**20
 """Of the bodies of all open requests."""
 MAX_HELD_VALUES = 500_000
 """In those that are parsed, since JSON such as `[[],[]]` then takes 60 times its size."""
+READ_AHEAD_BYTES = 4 * 2**20
+"""Of a reply, before its request is reported."""
+MAX_HELD_REPLY_BYTES = 32 * 2**20
+LEAST_READ_AHEAD_BYTES = 64 * 1024
+"""While the replies of all open requests take `MAX_HELD_REPLY_BYTES`."""
 
 
 def require_small_head(scope: HTTPScope) -> None:
@@ -36,6 +41,7 @@ class OpenRequests:
         self.limits = limits
         self.count = 0
         self.body_bytes = 0
+        self.reply_bytes = 0
         self.values = 0
 
     @contextmanager
@@ -49,6 +55,7 @@ class OpenRequests:
         finally:
             self.count -= 1
             self.body_bytes -= slot.size
+            self.reply_bytes -= slot.reply_size
             self.values -= slot.values
 
 
@@ -58,6 +65,7 @@ class Slot:
     def __init__(self, owner: OpenRequests) -> None:
         self._owner = owner
         self.size = 0
+        self.reply_size = 0
         self.values = 0
 
     async def read_body(self, fields: headers.Headers, receive: ASGIReceiveCallable) -> bytes:
@@ -74,6 +82,18 @@ class Slot:
         except TimeoutError:
             raise Problem(Cause.SLOW_BODY, f"Send it within {BODY_SECONDS} seconds.") from None
         raise Problem(Cause.UNREADABLE_REQUEST, "The caller hung up before the body's end.")
+
+    async def read_ahead(self, chunks: AsyncIterator[bytes]) -> tuple[bytes, bool]:
+        """As much of a reply as there is room for, and whether that is all of it."""
+        owner, body = self._owner, bytearray()
+        async for chunk in chunks:
+            body += chunk
+            self.reply_size += len(chunk)
+            owner.reply_bytes += len(chunk)
+            is_crowded = owner.reply_bytes >= MAX_HELD_REPLY_BYTES
+            if len(body) >= (LEAST_READ_AHEAD_BYTES if is_crowded else READ_AHEAD_BYTES):
+                return bytes(body), False
+        return bytes(body), True
 
     def take_values(self, count: int) -> None:
         if count > MAX_HELD_VALUES:

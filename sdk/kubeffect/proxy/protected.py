@@ -20,6 +20,7 @@ from kubeffect.engine.permit import Permit, claim_in_thread
 from kubeffect.errors import AgentOutcome, EffectError, EffectInProgress
 from kubeffect.proxy import headers, replays, traces
 from kubeffect.proxy.intents import spelled_like_callers
+from kubeffect.proxy.limits import Slot
 from kubeffect.proxy.messages import Reply, Request
 from kubeffect.proxy.problems import DOUBT, Cause, Problem
 from kubeffect.proxy.upstream import Forwarding, NoReply
@@ -35,10 +36,15 @@ OUTCOMES: dict[Reason, AgentOutcome] = {
 
 class ProtectedRequest:
     def __init__(
-        self, ledger: LedgerContext, forwarding: Forwarding, request: Request, intent: Intent
+        self,
+        ledger: LedgerContext,
+        forwarding: Forwarding,
+        request: Request,
+        intent: Intent,
+        slot: Slot,
     ) -> None:
         self._ledger, self._forwarding = ledger, forwarding
-        self._request, self._intent = request, intent
+        self._request, self._intent, self._slot = request, intent, slot
         self._trace = tracing.Trace()
 
     async def answer(self) -> Reply:
@@ -98,7 +104,7 @@ class ProtectedRequest:
         # So that any client can read the reply that is stored.
         fields = headers.with_header(fields, "accept-encoding", "identity")
         sent = replace(request, headers=traces.with_parent(fields))
-        return await self._forwarding.whole(sent, permit.may_send)
+        return await self._forwarding.whole(sent, permit.may_send, self._slot)
 
     def _report_of(self, answer: Reply | NoReply, permit: Permit) -> Report:
         name = self._intent.name

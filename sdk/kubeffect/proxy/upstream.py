@@ -6,7 +6,6 @@ variables. It sends the bytes that it is given, once, and says when the first of
 
 import asyncio
 import ssl
-import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -16,13 +15,10 @@ import httpcore2 as httpcore
 
 from kubeffect.proxy import headers
 from kubeffect.proxy.config import ProxyConfig, Route
+from kubeffect.proxy.limits import Slot
 from kubeffect.proxy.messages import Reply, Request
 from kubeffect.proxy.problems import SEE_LOG, Cause
 
-READ_AHEAD_BYTES = 4 * 2**20
-MAX_HELD_BYTES = 32 * 2**20
-LEAST_READ_AHEAD_BYTES = 64 * 1024
-"""While the replies of all open requests take `MAX_HELD_BYTES`."""
 CONNECT_SECONDS = 10
 # Servers close an idle connection after two seconds or more.
 _IDLE_SECONDS = 1
@@ -42,10 +38,6 @@ class Upstream:
         self._pool = httpcore.AsyncConnectionPool(
             ssl_context=self._tls, max_connections=None, keepalive_expiry=_IDLE_SECONDS
         )
-        self.held_bytes = 0
-
-    def release(self, size: int) -> None:
-        self.held_bytes -= size
 
     async def close(self) -> None:
         await self._pool.aclose()
@@ -109,15 +101,17 @@ class Forwarding:
             return not request.body
         return self._always_reuses
 
-    async def whole(self, request: Request, may_send: Callable[[], bool]) -> Reply | NoReply:
+    async def whole(
+        self, request: Request, may_send: Callable[[], bool], slot: Slot
+    ) -> Reply | NoReply:
         """A reply that is longer than is read ahead counts as whole, and has a `rest`."""
-        return await self._try(request, may_send, READ_AHEAD_BYTES)
+        return await self._try(request, may_send, slot)
 
     async def streamed(self, request: Request) -> Reply | NoReply:
-        return await self._try(request, lambda: True, 0)
+        return await self._try(request, lambda: True, None)
 
     async def _try(
-        self, request: Request, may_send: Callable[[], bool], read_ahead: int
+        self, request: Request, may_send: Callable[[], bool], slot: Slot | None
     ) -> Reply | NoReply:
         progress = NoReply()
 
@@ -132,7 +126,7 @@ class Forwarding:
             async with asyncio.timeout(self._timeout):
                 response = await self._upstream.send(request, trace, reuse=self._reuses(request))
                 progress.status = response.status
-                return await self._read(response, read_ahead)
+                return await self._read(response, slot)
         except asyncio.CancelledError:
             progress.cause = progress.explanation = _STOPPED  # Its end must still be reported.
         except Exception as error:
@@ -142,32 +136,17 @@ class Forwarding:
             progress.explanation = f"{progress.cause}: {error}" if is_safe else progress.cause
         return progress
 
-    async def _read(self, response: httpcore.Response, read_ahead: int) -> Reply:
+    async def _read(self, response: httpcore.Response, slot: Slot | None) -> Reply:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(response.aclose)
             if not 200 <= response.status <= 599:
                 raise httpcore.RemoteProtocolError("HTTP has no such status.")
             reply = Reply(response.status, headers.forwarded(headers.decoded(response.headers)))
             chunks = response.aiter_stream()
-            if not await self._read_ahead(reply, chunks, read_ahead):
+            reply.body, is_whole = await slot.read_ahead(chunks) if slot else (b"", False)
+            if not is_whole:
                 reply.rest, reply.close = self._rest(chunks), stack.pop_all().aclose
             return reply
-
-    async def _read_ahead(self, reply: Reply, chunks: AsyncIterator[bytes], most: int) -> bool:
-        """Whether it came to the reply's end."""
-        upstream, body = self._upstream, bytearray()
-        try:
-            while len(body) < most and (
-                len(body) < LEAST_READ_AHEAD_BYTES or upstream.held_bytes < MAX_HELD_BYTES
-            ):
-                if (chunk := await anext(chunks, None)) is None:
-                    return True
-                body += chunk
-                upstream.held_bytes += len(chunk)
-            return False
-        finally:
-            reply.body = bytes(body)
-            weakref.finalize(reply, upstream.release, len(body))
 
     async def _rest(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         while True:
