@@ -100,6 +100,21 @@ def test_a_bad_credential_does_not_block_the_real_caller(front, upstream, order)
     assert senders(upstream, order) == ["Bearer eve-credential", "Bearer ann-credential"]
 
 
+def test_a_refused_caller_gets_no_result_that_is_found_later(front, served, upstream, order):
+    upstream.scripts[order] = lambda it: it.reply(401)
+    pay(front, order, "eve")
+    key, result = f"pay:{order}", {"id": "private"}
+    served.ledger("settler").record_evidence(key, observed="present", source="hook", result=result)
+    resolution = ("--committed", "--result", json.dumps(result), "--reason", "Ann paid by phone")
+    served.kubeffect("resolve", key, *resolution, "--seen", "3", role="resolver")
+
+    answer = pay(front, order, "eve")
+
+    assert (answer.status, answer.outcome) == (208, "done")
+    assert b"private" not in answer.body
+    assert len(upstream.about(order)) == 1
+
+
 def test_callers_with_no_credential_share_no_reply(front, served, upstream, order):
     first, again = pay(front, order, None), pay(front, order, None)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
 from kubeffect.api.effect import MAX_RESULT_BYTES, Effect
-from kubeffect.core.effects import history
+from kubeffect.core.effects import callers, history
 from kubeffect.core.effects.callers import Caller
 from kubeffect.errors import AgentOutcome
 from kubeffect.proxy import headers
@@ -82,7 +82,7 @@ def replay(effect: Effect, caller: Caller | None, outcome: AgentOutcome) -> Repl
     """For a key that is committed. Raises a `Problem` if it is another caller's."""
     name, result = effect.metadata.name, history.stored_result(effect)
     stored = _stored_reply(result) if result is not None else None
-    owner = (stored and stored.caller) or effect.spec.attempt.caller
+    owner = (stored and stored.caller) or callers.of_result(effect)
     if caller and owner and not caller.matches(owner):
         raise Problem.of_other_caller(name)
     # A record that names no caller, as a seeded one, could be anybody's.

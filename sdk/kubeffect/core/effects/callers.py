@@ -7,9 +7,12 @@ import hmac
 from dataclasses import dataclass
 
 from kubeffect.api.effect import Effect, State
+from kubeffect.core.effects import history
+from kubeffect.core.effects.history import Reason
 
 OTHER_CALLER = "OtherCaller"
 _HASH_LENGTH = 32
+_SIGNS_OF_A_START = {Reason.CLAIMED, Reason.RETURNED, Reason.RAISED, Reason.LEASE_LAPSED}
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,3 +40,16 @@ def is_anothers(effect: Effect, caller: Caller | None) -> bool:
     if caller is None or stored is None or effect.status.state is State.FAILED:
         return False
     return not caller.matches(stored)
+
+
+def of_result(effect: Effect) -> str | None:
+    """The caller whom a committed key's result is for, if the record shows one.
+
+    A key may turn out to have acted after its latest attempt failed, or never started. That
+    attempt's caller may be a stranger whom the provider turned away.
+    """
+    attempt = effect.spec.attempt
+    entries = history.entries_of(effect, attempt.number)
+    has_started = any(entry.reason in _SIGNS_OF_A_START for entry in entries)
+    has_failed = any(e.state is State.FAILED or e.reason == Reason.NOT_EXECUTED for e in entries)
+    return attempt.caller if has_started and not has_failed else None
