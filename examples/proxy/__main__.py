@@ -126,7 +126,7 @@ def with_curl(billing: Billing, series: str, kubeffect: Run | None = None) -> No
     def until_done(number: str, event: str) -> None:
         billing.place()
         billing.stripe.answers_verifiers.clear()
-        billing.finish(billing.start_curl(number))
+        billing.finish(billing.start_curl(number), check=not kubeffect)  # The proxy refuses it.
         billing.stripe.release()
         if kubeffect:
             kubeffect("wait", f"charge:{number}", "--settled")

@@ -56,11 +56,13 @@ function problem(error) {
 }
 
 function nextStep(error) {
+  // Nobody is going to find out, so the record will not become ready again.
+  if (problem(error) === 'outcome-unknown' && error.raw.reason === 'GivenUp') return 'review';
   if (['outcome-unknown', 'awaiting-approval'].includes(problem(error))) return 'wait';
   if (problem(error) === 'denied' && error.raw.reason === 'DeniedByApprover') return 'declined';
   // A retry is safe even after a lost reply: the proxy refuses it until the outcome is known.
   const status = error.statusCode;
-  if (!status || status === 409 || status === 429 || status >= 500) return 'retry';
+  if (!status || [408, 409, 429].includes(status) || status >= 500) return 'retry';
   if (error.headers['kubeffect-outcome'] === 'not_sure_if_saved') return 'retry';
   return error.type === 'StripeCardError' ? 'declined' : 'review';
 }

@@ -1,4 +1,5 @@
-# The same pod works in a Deployment or a CronJob.
+# main.js ends when no order is open. For a program that runs on, put this pod into a Deployment,
+# without `restartPolicy: OnFailure`.
 apiVersion: batch/v1
 kind: Job
 metadata:

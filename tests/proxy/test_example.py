@@ -32,7 +32,7 @@ def test_each_charge_is_made_once_through_the_proxy_and_twice_without_it(tmp_pat
     assert ("The records are rows" in done.stdout) is bool(url)
     charges = [int(n) for n in re.findall(r"^  \d+ .*? (\d)   ", done.stdout, re.MULTILINE)]
     assert (charges[:7], charges[7:]) == ([1, 2, 2, 0, 1, 2, 2], [1, 1, 1, 0, 1, 1, 1])
-    (quoted,) = blocks(read("docs/guides/proxy.md"), "text")
+    (quoted,) = blocks(read("examples/proxy/README.md"), "text")
     assert quoted in done.stdout
     folders = (each.info["cwd"] or "" for each in psutil.process_iter(["cwd"]))
     assert not [folder for folder in folders if folder.startswith(str(tmp_path))]
@@ -109,3 +109,28 @@ def test_a_denied_order_is_closed_and_never_sent(billing, served):
     billing.finish(program)
     assert billing.states() == {"large": "declined"}
     assert "large" not in billing.stripe.requests
+
+
+@pytest.mark.slow
+def test_an_order_whose_doubt_is_given_up_is_left_for_review(billing, served):
+    billing.stripe.faults["lost"] = 500
+    billing.place(order("lost"))
+    program = billing.start_program()
+    eventually(lambda: "wait (424 outcome-unknown)" in billing.output())
+
+    served.kubeffect("resolve", "charge:lost", "--unknown", "--reason=no trace", role="resolver")
+
+    eventually(lambda: billing.output().count("order lost:") == 2)
+    assert "order lost: review" in billing.output()
+    billing.finish(program)
+    assert billing.stripe.requests.count("lost") == 1
+
+
+@pytest.mark.slow
+def test_the_curl_script_succeeds_only_for_a_charge_that_was_made(billing):
+    billing.place()
+    billing.stripe.faults |= {"refused": 402, "unknown": 500}
+
+    numbers = ("made", "made", "refused", "unknown")
+    assert [billing.start_curl(number).wait() for number in numbers] == [0, 0, 1, 1]
+    assert billing.output().split() == ["200", "208", "402", "424"]

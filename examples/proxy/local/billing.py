@@ -104,9 +104,9 @@ class Billing(ExitStack):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def finish(self, process: subprocess.Popen) -> None:
+    def finish(self, process: subprocess.Popen, *, check: bool = True) -> None:
         self.wait(lambda: process.poll() is not None, f"`{process.args[0]}` to end")
-        if process.returncode:
+        if check and process.returncode:
             raise SetupError(
                 f"`{process.args[0]}` failed. The output ends:\n{self.output()[-4000:]}"
             )
