@@ -80,6 +80,13 @@ def served(request, store_kind, tmp_path_factory):
         yield space
 
 
+@pytest.fixture(scope="module")
+def unserved(request, store_kind, tmp_path_factory):
+    """A `space` that a module's tests share, and that spares them an operator's start."""
+    with closing(_new_space(request, store_kind, tmp_path_factory.mktemp("unserved"))) as space:
+        yield space
+
+
 @pytest.fixture(scope="session")
 def postgres():
     from tests.support.postgres import Postgres

@@ -122,11 +122,14 @@ def test_a_check_in_a_crowd_costs_one_write_and_still_meets_a_later_attempt(
     del provider.writes[-1]  # As a provider that has yet to show it.
     provider.answers_reads.set()
 
+    costs = []
     for key in keys:
         shop.event(key, "Settled")
         name = effect_name(key)
-        assert [r.method for r in proxy.requests[earlier:] if r.path.endswith(name)] == ["PUT"]
+        costs.append([r.method for r in proxy.requests[earlier:] if r.path.endswith(name)])
+        assert [method for method in costs[-1] if method != "GET"] == ["PUT"]
         assert (len(shop.reads(key)), space.status(key)["checks"]) == (1, 1)
+    assert ["PUT"] in costs  # A verdict needs no read, but a late watch event brings one.
     eventually(lambda: shop.state(overtaken)[1] == "Conflict")
     assert space.answer(asked, request)["verdict"] == "confirmed"
 

@@ -4,7 +4,6 @@ from contextlib import closing
 import pytest
 
 from tests.support.http_proxy import Upstream
-from tests.support.space import Space
 
 
 @pytest.fixture(scope="module")
@@ -20,14 +19,7 @@ def order():
 
 
 @pytest.fixture(scope="module")
-def unserved(cluster, tmp_path_factory):
-    """A namespace that a module's tests share, and that spares them an operator's start."""
-    with closing(Space(cluster, tmp_path_factory.mktemp("unserved"))) as space:
-        yield space
-
-
-@pytest.fixture(scope="module")
 def shop(unserved):
-    """The same, with a policy that allows all."""
+    """A namespace with a policy that allows all, and no operator."""
     unserved.policy()
     return unserved

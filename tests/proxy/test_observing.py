@@ -6,6 +6,8 @@ import pytest
 
 from tests.proxy.refunds import ALICE, BOB, command, refund, route, running, state, stats
 
+pytestmark = pytest.mark.stores("cluster", "postgres")
+
 ACTIONS = ("counted", "keyless", "shared", "switched")
 
 

@@ -83,6 +83,7 @@ def test_a_request_that_reaches_nobody_has_failed(served, front, order):
 
     assert (answer.status, answer.problem, answer.outcome) == (502, "not-sent", "did_not_run")
     assert state(served, order) == "FAILED"
+    assert f"no connection to {url.removeprefix('http://')}" in other.log
 
 
 UNCLEAR = {
@@ -165,6 +166,7 @@ def test_what_has_no_key_no_policy_or_no_route_is_not_sent(front, upstream, orde
     assert "Kubeffect-Effect" not in keyless.headers
     assert (denied.status, denied.problem, denied.json["reason"]) == (403, "denied", "NoPolicy")
     assert (unlisted.status, unlisted.problem) == (403, "no-route")
+    assert "Refused POST /v1/refunds as no-key: Its key needs body.order" in front.log
     assert not upstream.about(order)
 
 

@@ -29,6 +29,13 @@ T = TypeVar("T")
 log = logging.getLogger("kubeffect")
 
 _SMALL_BODY_BYTES = 16 * 1024
+_LASTING = (
+    Cause.NO_KEY,
+    Cause.NO_ROUTE,
+    Cause.UNCLEAR_ROUTE,
+    Cause.UNREADABLE_REQUEST,
+    Cause.BODY_TOO_LARGE,
+)
 
 
 class App:
@@ -57,7 +64,8 @@ class App:
                     slot.take_values(bodies.estimated_values(request))
                 reply = await self._answer(request, match, slot)
             except (Exception, asyncio.CancelledError) as error:
-                reply = _as_problem(error).reply()
+                _log_refusal(route, problem := _as_problem(error))
+                reply = problem.reply()
             _count(route, reply, ticks() - began)
             if _ends_unclearly(fields, was_read=body is not None):
                 reply.headers.append(("connection", "close"))
@@ -157,6 +165,13 @@ def _as_problem(error: BaseException, effect: str | None = None) -> Problem:
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("A request failed with %s. Report this as a bug.\n%s", type(error).__name__, frames)
     return Problem(Cause.INTERNAL_ERROR, SEE_LOG, "not_sure_if_saved", effect=effect)
+
+
+def _log_refusal(route: Route | None, problem: Problem) -> None:
+    """Nobody reads the reply to a webhook, and its sender will never get through."""
+    if problem.cause in _LASTING:
+        what = route.match if route else "a request"
+        log.warning("Refused %s as %s: %s", what, problem.cause.slug, problem.detail)
 
 
 def _count(route: Route | None, reply: Reply, seconds: float) -> None:

@@ -33,7 +33,7 @@ class ClaimLost(Exception):
 class Upstream:
     def __init__(self, config: ProxyConfig) -> None:
         self._url = httpcore.URL(config.upstream)
-        self._host, self._prefix = urlsplit(config.upstream)[1:3]
+        self.host, self._prefix = urlsplit(config.upstream)[1:3]
         self._tls = ssl.create_default_context() if self._url.scheme == b"https" else None
         self._pool = httpcore.AsyncConnectionPool(
             ssl_context=self._tls, max_connections=None, keepalive_expiry=_IDLE_SECONDS
@@ -43,7 +43,7 @@ class Upstream:
         await self._pool.aclose()
 
     async def send(self, request: Request, trace: object, *, reuse: bool) -> httpcore.Response:
-        fields = [("host", self._host), *request.headers]
+        fields = [("host", self.host), *request.headers]
         if request.body or request.method in _METHODS_WITH_BODY:
             fields = headers.with_header(fields, "content-length", str(len(request.body)))
         if not reuse:
@@ -131,9 +131,10 @@ class Forwarding:
             progress.cause = progress.explanation = _STOPPED  # Its end must still be reported.
         except Exception as error:
             progress.cause = _TIMED_OUT if type(error) is TimeoutError else type(error).__name__
+            progress.explanation = progress.cause
             # That one is the system's word on a name, an address or a certificate.
-            is_safe = isinstance(error, httpcore.ConnectError)
-            progress.explanation = f"{progress.cause}: {error}" if is_safe else progress.cause
+            if isinstance(error, httpcore.ConnectError):
+                progress.explanation = f"no connection to {self._upstream.host} ({error})"
         return progress
 
     async def _read(self, response: httpcore.Response, slot: Slot | None) -> Reply:

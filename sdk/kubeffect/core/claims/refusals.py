@@ -188,7 +188,7 @@ def _awaits_approval(claim: Claim, grant: Grant, effect: Effect, now: datetime) 
         f"{'An earlier denial' if grant.follows_denial else holder} holds this call for approval, "
         f"and attempt {effect.spec.attempt.number} has {len(given)} of the "
         f"{approvals.required(effect, terms)} that it needs. "
-        f"{why}Call again once it is approved, or pass wait=."
+        f"{why}Call again once it is approved, or in Python pass wait=."
     )
     command = commands.approve(effect)
     return claim.subject.error(ApprovalRequired, AWAITING_APPROVAL, message, command)
