@@ -19,7 +19,7 @@ test: lint ## Run every check, against a real API server
 
 test-slow: .venv/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
-	$(BIN)/pytest -m slow tests/postgres tests/proxy
+	$(BIN)/pytest -m slow tests/postgres tests/proxy tests/shop
 
 test-postgres: .venv/installed ## The PostgreSQL store: its rules, its mirrors, moves and failovers
 	$(BIN)/pytest tests/postgres --numprocesses 3 --dist loadfile

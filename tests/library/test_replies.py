@@ -116,8 +116,8 @@ def test_cancelling_a_write_in_flight_leaves_a_true_record(warm, side, write, en
             await call
 
     asyncio.run(cancel())
-    warm.reaches(end)
     warm.go_on.set()
+    warm.reaches(end)
     assert (len(warm.reasons), warm.sent) == (2, sent)
     warm.refund()
     assert (warm.status["state"], warm.sent) == ("COMMITTED", 1)

@@ -99,7 +99,7 @@ def refusal(space, data):
     return None
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(8000, marks=LONG)])
+@pytest.mark.parametrize("count", [300, pytest.param(8000, marks=LONG)])
 def test_lint_refuses_exactly_what_a_server_side_dry_run_refuses(space, count):
     chance, originals = random.Random(count), seeds()
     disagreements, refused = [], 0

@@ -42,9 +42,8 @@ def program(tmp_path, *arguments, **variables):
     assert not list(scratch.iterdir())
 
 
-@pytest.mark.parametrize(
-    "url", ["", pytest.param("postgresql://127.0.0.1:1/not-the-shops", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow  # The tests of adopting and of resuming take the same steps.
+@pytest.mark.parametrize("url", ["", "postgresql://127.0.0.1:1/not-the-shops"])
 def test_it_tells_what_the_providers_did_and_cleans_up(tmp_path, url):
     with program(tmp_path, "--orders", "30", KUBEFFECT_DATABASE_URL=url) as process:
         printed = process.communicate()[0]
