@@ -37,7 +37,7 @@ def test_of_several_inits_at_once_one_creates_the_schema(postgres):
     with ThreadPoolExecutor(4) as pool:
         had = list(pool.map(admin.init, [Database(database.url()) for _ in range(4)]))
 
-    assert sorted(had) == [0, *[schema.VERSION] * 3]
+    assert sorted(had) == [0, *[schema.REVISION] * 3]
     assert len(database.execute("SELECT id FROM kubeffect.ledger")) == 1
 
 
