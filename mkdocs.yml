@@ -18,7 +18,7 @@ nav:
       - concepts/failure-modes.md
       - concepts/threat-model.md
       - concepts/fault-testing.md
-  - Guides:
+  - Protect calls:
       - guides/protect.md
       - guides/adopt.md
       - guides/resume.md
@@ -30,11 +30,13 @@ nav:
       - guides/runs.md
       - guides/testing.md
       - guides/tracing.md
+  - Set rules:
       - guides/policies.md
       - guides/approvals.md
       - guides/verifiers.md
       - guides/evidence.md
       - guides/lint.md
+  - Operate it:
       - guides/install.md
       - guides/gitops.md
       - guides/backup.md
