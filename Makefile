@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo shop proxy test test-slow test-postgres test-proxy test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
+.PHONY: demo shop proxy test test-slow test-postgres test-proxy test-inbox test-shop test-recipes test-conformance e2e e2e-story lint docs generate picture bench bench-verdict chaos
 
 demo: .venv/installed ## Tell the whole story on a local cluster
 	@$(BIN)/kubeffect demo
@@ -19,13 +19,16 @@ test: lint ## Run every check, against a real API server
 
 test-slow: .venv/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
-	$(BIN)/pytest -m slow tests/postgres tests/proxy tests/shop
+	$(BIN)/pytest -m slow tests/postgres tests/proxy tests/inbox tests/shop
 
 test-postgres: .venv/installed ## The PostgreSQL store: its rules, its mirrors, moves and failovers
 	$(BIN)/pytest tests/postgres --numprocesses 3 --dist loadfile
 
 test-proxy: .venv/installed ## The HTTP proxy, and its example in Node
 	$(BIN)/pytest tests/proxy --numprocesses 3 --dist loadfile
+
+test-inbox: .venv/installed ## The inbox, in Chromium and with an OIDC server
+	$(BIN)/pytest tests/inbox --numprocesses 2 --dist loadfile
 
 test-shop: .venv/installed ## Follow the guides to adopting and resuming, under faults
 	$(BIN)/pytest tests/shop --numprocesses 2 --dist loadfile

@@ -7,7 +7,7 @@ import pytest
 from tests.docs.pages import ROOT
 
 
-@pytest.mark.parametrize("package", ["cli", "client", "integrations", "mcp"])
+@pytest.mark.parametrize("package", ["cli", "client", "inbox", "integrations", "mcp"])
 def test_a_way_in_leaves_the_store_to_the_engine_and_the_services(package):
     modules = sorted((ROOT / "sdk/kubeffect" / package).rglob("*.py"))
     uses = [

@@ -264,6 +264,28 @@ spec:
                 description: 'Silent: for calls that nothing can look up. A doubt keeps its key blocked,
                   asks for no attention, and callers get the reason GivenUp. It holds for new attempts.
                   Omitted: Alert.'
+              links:
+                maxItems: 8
+                type: array
+                description: Where a person can look a call up, such as the provider's dashboard. The
+                  inbox and `kubeffect show` fill them in for each Effect.
+                items:
+                  required:
+                  - title
+                  - url
+                  type: object
+                  properties:
+                    title:
+                      description: What the link says, such as `Open in Stripe`.
+                      maxLength: 64
+                      minLength: 1
+                      type: string
+                    url:
+                      description: With a verifier's placeholders after the host, such as `{payment_id}`
+                        or `{idempotencyKey}`. Their values are escaped.
+                      maxLength: 2048
+                      pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?([/?#]([^\s{}]|\{[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z0-9_]+)*\})*)?$
+                      type: string
               retain:
                 maxLength: 21
                 minLength: 2

@@ -18,7 +18,7 @@ from kubeffect.api.base import (
 )
 from kubeffect.api.effect import ACTION_PATTERN, MAX_ACTION_LENGTH, MAX_KEY_LENGTH, ApprovalCount
 from kubeffect.api.times import Duration
-from kubeffect.api.verifier import Strength
+from kubeffect.api.verifier import URL_ORIGIN, Strength
 
 ActionPattern = Annotated[
     str, Field(max_length=MAX_ACTION_LENGTH, pattern=rf"^(\*|{ACTION_PATTERN}\*?)$")
@@ -26,6 +26,7 @@ ActionPattern = Annotated[
 ArgumentPath = Annotated[str, Field(max_length=128, pattern=r"^[^.\s{}*]+(\.[^.\s{}*]+)*$")]
 
 _MAX_COUNT = 1_000_000
+_REST_OF_A_LINK = r"([/?#]([^\s{}]|\{[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z0-9_]+)*\})*)?"
 
 
 def matches_action(pattern: str, action: str) -> bool:
@@ -97,6 +98,14 @@ class Approvals(Model):
     """How long an approval counts, from when it was given."""
 
 
+class Link(Model):
+    title: str = Field(min_length=1, max_length=64)
+    """What the link says, such as `Open in Stripe`."""
+    url: str = Field(max_length=2048, pattern=f"^{URL_ORIGIN}{_REST_OF_A_LINK}$")
+    """With a verifier's placeholders after the host, such as `{payment_id}` or `{idempotencyKey}`.
+    Their values are escaped."""
+
+
 class EffectPolicySpec(Model):
     model_config = ConfigDict(
         json_schema_extra=rule(
@@ -144,6 +153,9 @@ class EffectPolicySpec(Model):
     on_doubt: OnDoubt | None = None
     """Silent: for calls that nothing can look up. A doubt keeps its key blocked, asks for no
     attention, and callers get the reason GivenUp. It holds for new attempts. Omitted: Alert."""
+    links: tuple[Link, ...] | None = Field(None, max_length=8)
+    """Where a person can look a call up, such as the provider's dashboard. The inbox and
+    `kubeffect show` fill them in for each Effect."""
     retain: Duration | None = Field(None, json_schema_extra=at_least("1s"))
     """How long after its last activity a settled Effect is deleted. Deletion re-arms the key: a
     later call with it runs again. Omitted: Effects are kept for ever."""

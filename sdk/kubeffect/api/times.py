@@ -94,3 +94,8 @@ Duration = Annotated[
         {"type": "string", "pattern": DURATION_PATTERN, "minLength": 2, "maxLength": 21}
     ),
 ]
+
+
+def moment(at: datetime) -> str:
+    """In UTC, for a person."""
+    return at.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S")

@@ -25,7 +25,7 @@ from kubeffect.api.times import Duration
 VOLUME_VARIABLE = "KUBEFFECT_VOLUME"
 
 # The origin is fixed text, so that no argument can choose who receives the credentials.
-_ORIGIN = r"https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?"
+URL_ORIGIN = r"https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?"
 _PATH_AND_QUERY = r"([/?]([^\s{}#]|\{[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z0-9_]+)*\})*)?"
 _HEADER_TEXT = r"^[ -~]*$"
 
@@ -155,7 +155,7 @@ class HttpSource(Criteria):
         )
     )
 
-    url: str = Field(max_length=2048, pattern=f"^{_ORIGIN}{_PATH_AND_QUERY}$")
+    url: str = Field(max_length=2048, pattern=f"^{URL_ORIGIN}{_PATH_AND_QUERY}$")
     """The http or https URL of the first page. Its path and query may hold placeholders, such as
     {payment_id} or {idempotencyKey}."""
     headers: tuple[Header, ...] = Field(default=(), max_length=32)
@@ -254,7 +254,7 @@ class KubernetesSource(Criteria, Choice):
 class S3Source(Criteria, Choice):
     one_of = ("key", "prefix")
 
-    endpoint: str | None = Field(default=None, max_length=300, pattern=f"^{_ORIGIN}/?$")
+    endpoint: str | None = Field(default=None, max_length=300, pattern=f"^{URL_ORIGIN}/?$")
     """The server's URL, without the bucket. Omitted: Amazon S3 in the region."""
     region: str = Field(default="us-east-1", max_length=63, pattern=r"^[a-z0-9][-a-z0-9]*$")
     """The bucket's region."""

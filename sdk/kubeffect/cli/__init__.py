@@ -14,6 +14,7 @@ _SECTIONS: Sections = {
         "resolve": ("resolve:resolve", "Say what happened, for one or for a file of them."),
         "approve": ("approve:approve", "Approve a request."),
         "deny": ("approve:deny", "Deny a request."),
+        "inbox": ("inbox:inbox", "Serve a web page for people who have no kubectl."),
         "wait": ("wait:wait", "Wait for an outcome, and exit with its code."),
         "doctor": ("doctor:doctor", "Check that kubeffect works, and say how to mend it."),
     },

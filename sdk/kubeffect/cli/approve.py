@@ -5,18 +5,19 @@ from datetime import datetime
 import click
 
 from kubeffect.api.effect import Effect
-from kubeffect.api.policy import Approvals, EffectPolicy
-from kubeffect.api.times import format_duration, format_time
+from kubeffect.api.policy import Approvals
+from kubeffect.api.times import format_time
 from kubeffect.cli.lookup import complete_effect, find_effect
 from kubeffect.cli.options import ledger_options, operator_timeout_option, stacked
 from kubeffect.cli.output import operator_is_silent
 from kubeffect.core.messages.display import visible
-from kubeffect.core.policy import approvals, retries
-from kubeffect.core.policy.evaluation import Denial, pause_of
+from kubeffect.core.policy import approvals
+from kubeffect.core.policy.evaluation import Denial
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import OperatorTimeout
 from kubeffect.services import approve as service
 from kubeffect.services.delivery import Stage, record_of
+from kubeffect.services.descriptions.consequences import OF_DENIAL, after_approval
 from kubeffect.services.policy import policy_of
 
 
@@ -90,9 +91,9 @@ def _decide(
         click.echo("Written on its mirror. It does not count until it is recorded.", err=True)
         raise operator_is_silent(ledger.namespace) from None
     if decision == "Deny":
-        click.echo(f"Denied as {visible(user)}. These arguments will not run under this key.")
+        click.echo(f"Denied as {visible(user)}. {OF_DENIAL}")
     else:
-        click.echo(f"Approved as {visible(user)}. {_what_is_next(stored, policy, ledger.now())}")
+        click.echo(f"Approved as {visible(user)}. {after_approval(stored, policy, ledger.now())}")
 
 
 def _describe(effect: Effect, terms: Approvals, now: datetime) -> str:
@@ -121,20 +122,3 @@ def _describe(effect: Effect, terms: Approvals, now: datetime) -> str:
         for label, lines in rows.items()
         for index, line in enumerate(lines)
     )
-
-
-def _what_is_next(effect: Effect, policy: EffectPolicy | Denial, now: datetime) -> str:
-    if not approvals.is_pending(effect):
-        return f"It is now {effect.status.state}."
-    if isinstance(policy, Denial):
-        return f"It cannot run yet. {visible(policy.message)}"
-    if block := retries.block_of(effect):
-        return f"It cannot run. {block.sentence}"
-    terms = policy.spec.approval_terms
-    lifetime = f"Your approval lasts {format_duration(terms.expires_after)}."
-    missing = approvals.required(effect, terms) - len(approvals.live(effect, terms, now))
-    if missing > 0:
-        return f"It needs {missing} more. {lifetime}"
-    if pause := pause_of(policy):
-        return f"It cannot run yet. {pause.message} {lifetime}"
-    return f"It runs when its caller comes back. {lifetime}"

@@ -14,7 +14,6 @@ from kubeffect.cli.options import ledger_options
 from kubeffect.cli.output import (
     OBJECT_FORMATS,
     TablePrinter,
-    age,
     hint,
     output_option,
     print_data,
@@ -25,6 +24,7 @@ from kubeffect.cli.ready import print_list, print_watch
 from kubeffect.core.effects import adoption
 from kubeffect.core.effects.attention import GIVEN_UP, attention_of, is_given_up
 from kubeffect.core.effects.transitions import known_state
+from kubeffect.core.messages.display import age
 from kubeffect.core.policy import retries
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query, ready

@@ -6,7 +6,6 @@ import shlex
 import sys
 import textwrap
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from datetime import timedelta
 from typing import TypeVar
 
 import click
@@ -189,14 +188,6 @@ def tally(counts: Mapping[T, int], order: Iterable[T]) -> str:
 def counted_by_kind(counts: Mapping[str, int]) -> str:
     parts = (counted(count, kind) for kind, count in sorted(counts.items()) if count)
     return " and ".join(parts) or counted(0, "Effect")
-
-
-def age(elapsed: timedelta) -> str:
-    seconds = max(int(elapsed.total_seconds()), 0)
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length}{unit}"
-    return f"{seconds}s"
 
 
 def program() -> str:

@@ -9,9 +9,10 @@ from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
 from kubeffect.api.times import format_time
 from kubeffect.cli.options import ledger_options
-from kubeffect.cli.output import TablePrinter, age, print_data, print_name, warn
+from kubeffect.cli.output import TablePrinter, print_data, print_name, warn
 from kubeffect.core.effects import call_context
 from kubeffect.core.effects.transitions import known_state
+from kubeffect.core.messages.display import age
 from kubeffect.core.policy import retries
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import bulk, query, ready

@@ -8,7 +8,6 @@ import click
 from click.core import ParameterSource
 
 from kubeffect.api.effect import Effect
-from kubeffect.api.policy import EffectPolicySpec
 from kubeffect.cli import resolve_file, timeline
 from kubeffect.cli.lookup import complete_effect, find_effect
 from kubeffect.cli.options import ledger_options, operator_timeout_option
@@ -19,24 +18,16 @@ from kubeffect.cli.output import (
     output_option,
     print_effect,
 )
-from kubeffect.core.effects import proposals
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused, OperatorTimeout, SetupError
 from kubeffect.services.delivery import Stage
+from kubeffect.services.descriptions.consequences import of_resolution
 from kubeffect.services.policy import spec_reader
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.inputs import Outcome, ResolutionInput
-from kubeffect.services.resolve.proposals import RESULT_DROPPED, Proposal, check_permissions
-
-_CONSEQUENCES = {
-    "COMMITTED": "The call will not run again.",
-    "FAILED": "The call may now run again. Nothing runs it but the application's retry.",
-    "AMBIGUOUS": "The key stays blocked, and can be resolved again.",
-}
-_PERMANENT = "These arguments are never tried again, and that cannot be undone. Others may run."
-_OBSERVES = "But its policy has `mode: Observe`, so every retry runs until it enforces."
+from kubeffect.services.resolve.proposals import Proposal, check_permissions
 
 
 @click.command()
@@ -143,7 +134,7 @@ def resolve(
         if proposal is None:
             click.echo(f"It is already {given.outcome}, so nothing was written.", err=True)
         else:
-            replaces = resolve_file.replaced_result(proposal) is not None
+            replaces = proposal.replaced_result is not None
             must_ask = failed or replaces or (in_conflict(effect) and seen is None)
             effect = _write(ledger, proposal, dry_run, ask and must_ask, timeout, output)
     except ChangeRefused as error:
@@ -170,7 +161,7 @@ def _write(
     output: str | None,
 ) -> Effect:
     effect, resolution = proposal.checked, proposal.resolution
-    consequence = _consequence(proposal, spec_reader(ledger)(effect))
+    consequence = of_resolution(proposal, spec_reader(ledger)(effect), timeline.shortened)
     if resolution.outcome == "FAILED" and (account := timeline.worker_account(effect)):
         click.echo(visible(f"Its worker: {' '.join(account)}"), err=True)
     check_permissions(ledger, [proposal], timeout)
@@ -192,22 +183,6 @@ def _write(
     else:
         click.echo(f"It has become {resolution.outcome} meanwhile, without your word.", err=True)
     return effect
-
-
-def _consequence(proposal: Proposal, policy: EffectPolicySpec | None) -> str:
-    effect, resolution = proposal.checked, proposal.resolution
-    if proposals.raises_conflict(effect, resolution):
-        return "That contradicts the record, so it will be rejected and raise a Conflict."
-    sentences = [_PERMANENT if resolution.permanent else _CONSEQUENCES[resolution.outcome]]
-    if policy and policy.observes and (resolution.permanent or resolution.outcome != "FAILED"):
-        sentences.append(_OBSERVES)
-    if resolution.new_idempotency_key:
-        sentences.append("The next attempt gets a new idempotency key.")
-    if resolution.result is not None and not proposal.store_result:
-        sentences.append(RESULT_DROPPED)
-    elif old := resolve_file.replaced_result(proposal):
-        sentences.append(f"Its result is no longer {visible(timeline.shortened(old))}")
-    return " ".join(sentences)
 
 
 def _show(effect: Effect, now: datetime) -> None:

@@ -17,7 +17,6 @@ from kubeffect.cli.output import (
     progress_bar,
     tally,
 )
-from kubeffect.core.effects import history, resolutions
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services.resolve import many, rows
@@ -80,15 +79,10 @@ def _announce(planned: list[Proposal], user: str, *, ask: bool) -> None:
                 effect = proposal.checked
                 account = " ".join(timeline.worker_account(effect))
                 click.echo(visible(f"The worker of {effect.spec.key}: {account}"), err=True)
-    if replaced := sum(replaced_result(proposal) is not None for proposal in planned):
+    if replaced := sum(proposal.replaced_result is not None for proposal in planned):
         click.echo(f"Stored results that this replaces: {replaced:,}.", err=True)
     if ask and (counts["FAILED"] or replaced):
         click.confirm("Go on?", abort=True, err=True)
-
-
-def replaced_result(proposal: Proposal) -> str | None:
-    is_new = resolutions.corrects_result(proposal.checked, proposal.resolution)
-    return history.stored_result(proposal.checked) if is_new else None
 
 
 def _as_data(row: Row, result: ResolutionResult) -> Json:

@@ -1,5 +1,4 @@
 import json
-import math
 import textwrap
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -11,13 +10,13 @@ import click
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect, State
 from kubeffect.api.policy import Approvals, EffectPolicySpec
+from kubeffect.api.times import moment
 from kubeffect.cli import timeline
 from kubeffect.cli.coverage import coverage
 from kubeffect.cli.lookup import complete_effect, find_effect
 from kubeffect.cli.options import ledger_options
 from kubeffect.cli.output import (
     OBJECT_FORMATS,
-    age,
     cell,
     counted,
     for_this_cluster,
@@ -26,31 +25,24 @@ from kubeffect.cli.output import (
     print_effect,
     styled,
 )
-from kubeffect.cli.timeline import moment
 from kubeffect.core import mirrors
 from kubeffect.core.effects import adoption, history
 from kubeffect.core.effects.attention import GIVEN_UP, attention_of, is_given_up
-from kubeffect.core.effects.identity import Identity, is_same_call
 from kubeffect.core.effects.leases import note_lapse
-from kubeffect.core.effects.resolutions import disputes_failure
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.messages.cluster_flags import suggests_a_command
+from kubeffect.core.messages.display import age
 from kubeffect.core.policy import approvals, retries
 from kubeffect.core.seeds import was_created_by_seed
 from kubeffect.core.verification.evidence import open_request
+from kubeffect.core.verification.links import links_of
 from kubeffect.engine.context import LedgerContext
+from kubeffect.services.descriptions.standing import checks, meaning
 from kubeffect.services.policy import spec_reader
 from kubeffect.services.query import APPROVED, has_kept_evidence, is_approved, readiness, since
 from kubeffect.services.ready import Receipt
 
 _ENTRIES_ON_A_SCREEN = 10
-_MEANINGS = {
-    State.PENDING_APPROVAL: "It has not run, and will not until it is approved.",
-    State.EXECUTING: "A worker is running it, and holds a live lease.",
-    State.COMMITTED: "It happened. A retry gets the stored result, and runs nothing.",
-    State.FAILED: "It did not happen. The application may call again.",
-    State.AMBIGUOUS: "Nobody knows whether it happened, so retries are refused.",
-}
 Line = tuple[str, str]
 
 
@@ -135,32 +127,9 @@ def _state(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
     elif is_given_up(effect, now):
         need = f" ({GIVEN_UP})"
     yield f"{_label('State')}{cell(state)}{need}"
-    yield f"{_label('')}{_meaning(effect, policy, now)}"
+    yield f"{_label('')}{meaning(effect, policy, now)}"
     if policy and policy.observes:
         yield f"{_label('Mode')}Observe. Until its policy enforces, every retry runs all the same."
-
-
-def _meaning(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> str:
-    state, attempt = known_state(effect, now), effect.spec.attempt
-    if block := retries.block_of(effect):
-        return f"It did not happen. {block.sentence}"
-    if disputes_failure(effect):
-        return "A person says that it happened after all, so retries are refused."
-    if is_approved(effect, lambda _: policy, now):
-        return "It is approved, and runs when its caller comes back."
-    if is_given_up(effect, now):
-        return "Nobody knows whether it happened. It was given up: its key stays blocked."
-    if state is State.FAILED and policy and attempt.number >= (policy.max_attempts or math.inf):
-        return "It did not happen. A retry is refused until the policy's maxAttempts is raised."
-    if state is State.FAILED and approvals.was_ever_denied(effect):
-        return "It did not happen. After a denial, another call needs approval."
-    if adoption.is_seeded(effect):
-        return "It happened outside kubeffect. A retry runs nothing, whatever its arguments."
-    if state is State.COMMITTED and not is_same_call(Identity.of(attempt), history.owner(effect)):
-        return "It happened with other arguments than those above, and only those replay."
-    if state is State.COMMITTED and history.stored_result(effect) is None:
-        return "It happened. A retry runs nothing, and has no result to replay."
-    return _MEANINGS[state]
 
 
 def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> Iterator[Line]:
@@ -186,7 +155,9 @@ def _known(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> It
     if effect.spec.mirror and mirrors.holds_message(effect):
         yield "Mirror", "What was last written on it does not count until the operator records it."
     yield from _observed(effect)
-    yield from _checks(effect, now)
+    yield from checks(effect, now)
+    for link in links_of(effect, policy):
+        yield "Link", f"{link.title}: {link.url or f'none, since {link.why_not}'}"
 
 
 def _observed(effect: Effect) -> Iterator[Line]:
@@ -205,21 +176,6 @@ def _approvals(effect: Effect, terms: Approvals, now: datetime) -> Iterator[Line
         remark = ", which does not count" if is_void else ""
         why = f": {given.reason}" if given.reason else ""
         yield "", f"{given.decision} by {user} at {moment(given.at)} UTC{remark}{why}"
-
-
-def _checks(effect: Effect, now: datetime) -> Iterator[Line]:
-    status, answer = effect.status, effect.status.last_handled_reconcile
-    if check := status.check:
-        running = age(now - check.started_at)
-        yield "Check", f"{check.verifier} has been running for {running}, as the Job {check.job}"
-    elif open_request(effect):
-        yield "Check", "one was asked for, and waits for the operator"
-    if schedule := status.schedule:
-        due = schedule.next_check_at
-        coming = f"the next is due at {moment(due)} UTC" if due else "no more are due"
-        yield "Schedule", f"{schedule.checks} of its checks are done, and {coming}"
-    if answer:
-        yield "Last reconcile", f"{answer.verdict}, {age(now - answer.at)} ago: {answer.message}"
 
 
 def _next(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> Iterator[str]:

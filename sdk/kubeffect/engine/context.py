@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import cast
 
@@ -18,7 +19,7 @@ from kubeffect.store.connect import connect, route
 from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import StoreError
 from kubeffect.store.protocol import Event, Router, RowStore, Store
-from kubeffect.store.target import Target
+from kubeffect.store.target import Person, Target
 
 NAMESPACE_VARIABLE = "KUBEFFECT_NAMESPACE"
 _DENIAL_EVENTS_A_MINUTE = 30
@@ -78,6 +79,20 @@ class LedgerContext:
     def router(self) -> Router | None:
         """The store, if it is a database and a cluster together."""
         return self._router if self.store is self._router else None
+
+    def in_namespace(self, namespace: str) -> "LedgerContext":
+        """The same open store."""
+        other = LedgerContext(self.target, namespace, self.timeout, store=self.store)
+        other._router = self._router
+        return other
+
+    def on_behalf_of(self, person: Person) -> "LedgerContext":
+        """The cluster sees only the person. Rows are still read under this ledger's role."""
+        target = replace(self.target, person=person)
+        other = LedgerContext(target, self.chosen_namespace, self.timeout)
+        if self.target.database_url and (router := self.router):
+            other._store = other._router = router.with_cluster(target, lambda: other.namespace)
+        return other
 
     def rows_of(self, namespace: str) -> RowStore | None:
         """The store of that namespace's Effects, if they are rows."""

@@ -4,13 +4,11 @@ import base64
 import json
 import zlib
 from contextlib import suppress
-from typing import Annotated
-
-from pydantic import Base64Bytes, BaseModel, Field, ValidationError
 
 from kubeffect.api.effect import MAX_RESULT_BYTES, Effect
 from kubeffect.core.effects import callers, history
 from kubeffect.core.effects.callers import Caller
+from kubeffect.core.effects.stored_replies import stored_reply
 from kubeffect.errors import AgentOutcome
 from kubeffect.proxy import headers
 from kubeffect.proxy.echoes import has_credential
@@ -33,21 +31,6 @@ STORED_HEADERS = frozenset(
 )
 # With gzip's or zlib's header, and with none, as some servers spell `deflate`.
 _WINDOWS = (32 + zlib.MAX_WBITS, -zlib.MAX_WBITS)
-
-
-class _StoredReply(BaseModel):
-    """A stored format, which docs/reference/proxy.md specifies."""
-
-    status: int = Field(ge=200, le=299)
-    headers: dict[str, Annotated[str, Field(pattern=r"^[\x01-\x09\x0e-\xff]*$")]]
-    body: str = ""
-    base64: Base64Bytes = b""
-    caller: str | None = None
-    """A late success may leave its reply on a record whose latest attempt is another's."""
-
-
-class _Result(BaseModel):
-    reply: _StoredReply = Field(alias="kubeffect.io/reply")
 
 
 class NotStored(ValueError):
@@ -81,7 +64,7 @@ def to_result(reply: Reply, request: Request, caller: Caller | None) -> str:
 def replay(effect: Effect, caller: Caller | None, outcome: AgentOutcome) -> Reply:
     """For a key that is committed. Raises a `Problem` if it is another caller's."""
     name, result = effect.metadata.name, history.stored_result(effect)
-    stored = _stored_reply(result) if result is not None else None
+    stored = stored_reply(result) if result is not None else None
     owner = (stored and stored.caller) or callers.of_result(effect)
     if caller and owner and not caller.matches(owner):
         raise Problem.of_other_caller(name)
@@ -95,21 +78,6 @@ def replay(effect: Effect, caller: Caller | None, outcome: AgentOutcome) -> Repl
         fields = [each for each in stored.headers.items() if each[0] in STORED_HEADERS]
         status, body = stored.status, stored.body.encode() or stored.base64
     return Reply(status, [*fields, headers.REPLAYED], body, "replayed")
-
-
-def in_words(result: str) -> str:
-    """For a person. Any other result than a stored reply is given back as it is."""
-    if (stored := _stored_reply(result)) is None:
-        return result
-    body = f"{len(stored.base64):,} bytes" if stored.base64 else stored.body or "no body"
-    return f"HTTP {stored.status}: {' '.join(body.split())}"
-
-
-def _stored_reply(result: str) -> _StoredReply | None:
-    try:
-        return _Result.model_validate_json(result).reply
-    except ValidationError:
-        return None  # A verifier or a person gave it.
 
 
 def _unpacked(reply: Reply) -> bytes:

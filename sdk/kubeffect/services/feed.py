@@ -29,6 +29,8 @@ class Feed:
     after_gap: Callable[[], Iterable[Effect]]
     """Reads again whatever may have changed unseen."""
     is_wanted: Callable[[Address], bool] = lambda _: True
+    is_worth_a_read: Callable[[Address], bool] = lambda _: True
+    """Asked of one that has left a query. If it is not, it comes as if it were deleted."""
 
     def __post_init__(self) -> None:
         self._changes: queue.SimpleQueue[Change] = queue.SimpleQueue()
@@ -59,7 +61,7 @@ class Feed:
         with suppress(queue.Empty):
             while (left := end - ticks()) > 0:
                 namespace, name, effect = self._changes.get(timeout=left)
-                if effect is None:
+                if effect is None and self.is_worth_a_read((namespace, name)):
                     self._stale.add((namespace, name))
                 else:
                     yield (namespace, name), effect

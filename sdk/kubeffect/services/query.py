@@ -241,29 +241,42 @@ def by_key(ledger: LedgerContext, key: str, *, or_mirror: bool = False) -> Effec
     return by_name(ledger, name, or_mirror=or_mirror)
 
 
-def look_up(ledger: LedgerContext, key_or_name: str, *, everywhere: bool = False) -> Effect | None:
-    """Text that fits two Effects is refused, never guessed at."""
-    names = [effect_name(key_or_name)]
-    if as_name := _NAME.fullmatch(key_or_name):
-        names.append(as_name[1])
+def _names(key_or_name: str) -> list[str]:
+    as_name = _NAME.fullmatch(key_or_name)
+    return [effect_name(key_or_name), *(as_name.groups() if as_name else ())]
+
+
+def named(ledger: LedgerContext, key_or_name: str, *, everywhere: bool = False) -> list[Effect]:
+    """Every Effect that the text could mean. Empty only if there is no such record."""
+    names = _names(key_or_name)
     if everywhere:
         found = [e for name in names for e in ledger.store.effects(EffectQuery(None, name))]
     else:
         found = [effect for name in names if (effect := _get(ledger, name))]
     if not found:
         require_records(ledger, everywhere=everywhere)
+    return found
+
+
+def look_up(ledger: LedgerContext, key_or_name: str, *, everywhere: bool = False) -> Effect | None:
+    """Text that fits two Effects is refused, never guessed at."""
+    found = named(ledger, key_or_name, everywhere=everywhere)
     if len(places := sorted({effect.metadata.namespace for effect in found})) > 1:
         raise SetupError(f"It is in several namespaces: {', '.join(places)}. Choose one with -n.")
     if len(found) > 1:
         raise SetupError(
-            f"That is the key of {names[0]}, and the name of another Effect. For the first, give "
-            f"its name. For the other, give its key: {visible(found[1].spec.key)}"
+            f"That is the key of {found[0].metadata.name}, and the name of another Effect. For "
+            f"the first, give its name. For the other, give its key: {visible(found[1].spec.key)}"
         )
     return found[0] if found else None
 
 
 def run_by_name(ledger: LedgerContext, name: str, namespace: str | None = None) -> EffectRun | None:
     return ledger.store.get(EffectRun, namespace or ledger.namespace, name, ledger.deadline())
+
+
+def runs_named(ledger: LedgerContext, key_or_name: str, namespace: str | None) -> list[EffectRun]:
+    return [run for name in _names(key_or_name) for run in ledger.store.runs(namespace, name=name)]
 
 
 def outcome_of(ledger: LedgerContext, run: EffectRun) -> RunOutcome:

@@ -58,7 +58,8 @@ def many(
 
 def _row_takes(ledger: LedgerContext, effect: Effect, asking: Callable[[Effect], Effect]) -> bool:
     """Whether the database role may ask on the row, as a worker must, which has no cluster."""
-    if (rows := ledger.rows_of(effect.metadata.namespace)) is None:
+    # A server's role must not speak for a person.
+    if (rows := ledger.rows_of(effect.metadata.namespace)) is None or ledger.target.person:
         return False
     deadline = ledger.deadline()
 

@@ -80,10 +80,15 @@ class TableRow(NamedTuple):
                 f"the result {text!r:.80} looks as if a spreadsheet has rewritten it. Export it "
                 "again, or give it in JSON Lines if it is right."
             )
-        if text.lower() in ("true", "false", "null"):
-            return text.lower()
-        is_json = text[0] in '{["' or PLAIN_NUMBER.fullmatch(text)
-        return text if is_json else json.dumps(text, ensure_ascii=False)
+        return typed_result(text)
+
+
+def typed_result(text: str) -> str:
+    """What a person typed, as JSON text."""
+    if text.lower() in ("true", "false", "null"):
+        return text.lower()
+    is_json = text.startswith(("{", "[", '"')) or PLAIN_NUMBER.fullmatch(text)
+    return text if is_json else json.dumps(text, ensure_ascii=False)
 
 
 class Table:

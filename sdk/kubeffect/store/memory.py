@@ -104,9 +104,12 @@ class MemoryStore:
     def effects(self, query: EffectQuery) -> Iterator[Effect]:
         return (each for each in self._all(Effect, query.namespace) if _matches(query, each))
 
-    def runs(self, namespace: str | None, step: str | None = None) -> Iterator[EffectRun]:
+    def runs(
+        self, namespace: str | None, step: str | None = None, name: str | None = None
+    ) -> Iterator[EffectRun]:
         for run in self._all(EffectRun, namespace):
-            if step is None or any(each.effect == step for each in run.status.steps):
+            has_step = step is None or any(each.effect == step for each in run.status.steps)
+            if has_step and name in (None, run.metadata.name):
                 yield run
 
     def count(self, namespace: str | None) -> int:

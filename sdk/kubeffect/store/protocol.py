@@ -13,6 +13,7 @@ from kubeffect.api.run import EffectRun
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import Unreadable
+from kubeffect.store.target import Target
 
 R = TypeVar("R", bound=Resource)
 
@@ -115,7 +116,9 @@ class Store(Protocol):
 
     def effects(self, query: EffectQuery) -> Iterator[Effect]: ...
 
-    def runs(self, namespace: str | None, step: str | None = None) -> Iterator[EffectRun]:
+    def runs(
+        self, namespace: str | None, step: str | None = None, name: str | None = None
+    ) -> Iterator[EffectRun]:
         """`step` keeps those that have the Effect of that name as a step."""
 
     def count(self, namespace: str | None) -> int | None:
@@ -155,11 +158,21 @@ class SeesMirrors(Protocol):
         """The namespaces of which it sees only mirrors. No namespace means any."""
 
 
+class Authorizer(Protocol):
+    """The cluster, which says what a person may do on either store."""
+
+    def may(self, verb: str, kind: type[Resource], namespace: str | None) -> bool:
+        """No namespace means all of them."""
+
+
 class Router(Store, Protocol):
     """Two stores as one. See `store/routed.py`."""
 
     covers_cluster: bool
     on_unreadable: Callable[[Unreadable], None] | None
+
+    def with_cluster(self, target: Target, home: Callable[[], str]) -> "Router":
+        """It shares the database's connections, and signs in to the cluster anew."""
 
     def of(self, namespace: str) -> Store:
         """The store that keeps its Effects."""

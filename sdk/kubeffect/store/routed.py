@@ -15,10 +15,13 @@ from kubeffect.api.verifier import EffectVerifier
 from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import StoreError, Unreadable
 from kubeffect.store.kubernetes import config
+from kubeffect.store.kubernetes.client import Client
+from kubeffect.store.kubernetes.store import KubernetesStore
 from kubeffect.store.postgres import queries
 from kubeffect.store.postgres.store import PostgresStore
 from kubeffect.store.protocol import BoundPod, Change, EffectQuery, Event, R, Store
 from kubeffect.store.reads import listed
+from kubeffect.store.target import Target
 
 
 class RoutedStore:
@@ -31,6 +34,10 @@ class RoutedStore:
         self.on_unreadable: Callable[[Unreadable], None] | None = None
         """With it, a list goes on past a row that cannot be read."""
         self._latest: Store = rows
+
+    def with_cluster(self, target: Target, home: Callable[[], str]) -> "RoutedStore":
+        cluster = KubernetesStore(Client(target, is_lazy=True))
+        return RoutedStore(PostgresStore(self.rows.database, cluster), home)
 
     def of(self, namespace: str) -> Store:
         """Where there is no cluster, or a move has begun, the database says why it cannot serve."""
@@ -94,8 +101,10 @@ class RoutedStore:
             else:
                 yield from (each for each in store.effects(query) if not self.is_copy(each))
 
-    def runs(self, namespace: str | None, step: str | None = None) -> Iterator[EffectRun]:
-        return self.cluster.runs(namespace, step)
+    def runs(
+        self, namespace: str | None, step: str | None = None, name: str | None = None
+    ) -> Iterator[EffectRun]:
+        return self.cluster.runs(namespace, step, name)
 
     def count(self, namespace: str | None) -> int | None:
         """The cluster's own count of every namespace would include mirrors."""

@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,6 +12,29 @@ from kubeffect.core.messages.cluster_flags import ClusterFlags
 
 DATABASE_VARIABLE = "KUBEFFECT_DATABASE_URL"
 _FLAGS_VARIABLE = "KUBEFFECT_CLUSTER_FLAGS"
+
+
+@dataclass(frozen=True)
+class Bearer:
+    """A person whose own token is sent, in place of all that this process could sign in with."""
+
+    token: Callable[[], str]
+    """It is asked again whenever the API server refuses the last."""
+
+
+@dataclass(frozen=True)
+class Impersonated:
+    """A person whom this process impersonates, with these groups and no other."""
+
+    user: str
+    groups: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.user.strip():
+            raise ValueError("With no name, a request would run as this process.")
+
+
+Person = Bearer | Impersonated
 
 
 @dataclass(frozen=True)
@@ -24,6 +47,8 @@ class Target:
     as_groups: tuple[str, ...] = ()
     database: str | None = field(default=None, repr=False)
     """Its URL. `None` leaves that to the environment, and an empty one means no database."""
+    person: Person | None = field(default=None, repr=False)
+    """For a server: whom the API server is to see in its place."""
 
     @property
     def database_url(self) -> str | None:

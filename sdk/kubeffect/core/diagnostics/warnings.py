@@ -33,6 +33,9 @@ from kubeffect.core.verification.templates import placeholders
 SHORTEST_SAFE_WINDOW = timedelta(minutes=1)
 SHORTEST_LIKELY_RETENTION = timedelta(hours=1)
 
+_Read = tuple[str, str, bool]
+"""An argument's path, the field that reads it, and whether a fact may be meant instead."""
+
 _THRESHOLD = re.compile(r"([\w.]+) ?([<>])(=?) ?(-?[0-9]+(?:\.[0-9]+)?)")
 
 
@@ -51,8 +54,7 @@ def on_policy(policy: EffectPolicy, verifier: EffectVerifier | None) -> Iterator
     yield from _blind_approvals(policy.spec)
     yield from _short_retention(policy.spec, verifier)
     yield from _unused_settings(policy.spec)
-    if verifier:
-        yield from _unrecorded(policy.spec.record or (), verifier)
+    yield from _unrecorded(policy.spec, verifier)
 
 
 def on_verifier(verifier: EffectVerifier) -> Iterator[Diagnostic]:
@@ -148,12 +150,14 @@ def _unused_settings(spec: EffectPolicySpec) -> Iterator[Diagnostic]:
         yield Diagnostic(Code.UNUSED_SETTING, "spec.lease", f"{message} Raise that, or lower this.")
 
 
-def _unrecorded(record: Sequence[str], verifier: EffectVerifier) -> Iterator[Diagnostic]:
-    for path, field, may_be_fact in _arguments_read(verifier):
-        if any(_holds(recorded, path) or _holds(path, recorded) for recorded in record):
+def _unrecorded(spec: EffectPolicySpec, verifier: EffectVerifier | None) -> Iterator[Diagnostic]:
+    read = list(_read_by_verifier(verifier)) if verifier else []
+    for index, link in enumerate(spec.links or ()):
+        read += _read_by_template(link.url, f"spec.links[{index}].url")
+    for path, reader, may_be_fact in read:
+        if any(_holds(recorded, path) or _holds(path, recorded) for recorded in spec.record or ()):
             continue
-        name = verifier.metadata.name
-        message = f"it lacks {path}, which {field} of the EffectVerifier {name} reads. Add it"
+        message = f"it lacks {path}, which {reader} reads. Add it"
         if may_be_fact:
             message += f", or write {{facts.{path}}} there if the executor binds it."
             yield Diagnostic(Code.PLACEHOLDER_NOT_RECORDED, "spec.record", message)
@@ -161,20 +165,24 @@ def _unrecorded(record: Sequence[str], verifier: EffectVerifier) -> Iterator[Dia
             yield Diagnostic(Code.ARGUMENT_NOT_RECORDED, "spec.record", f"{message}.")
 
 
-def _arguments_read(verifier: EffectVerifier) -> Iterator[tuple[str, str, bool]]:
-    """Each one's path, the field that reads it, and whether a fact may be meant instead."""
+def _read_by_verifier(verifier: EffectVerifier) -> Iterator[_Read]:
+    whose = f"of the EffectVerifier {verifier.metadata.name}"
     for where, source in sources_of(verifier.spec).items():
         for field, template in templates_of(source).items():
-            for name in placeholders(template or ""):
-                scope, _, rest = name.partition(".")
-                if scope == "args" and rest:
-                    yield rest, f"{where}.{field}", False
-                elif scope not in OF_ATTEMPT:
-                    yield name, f"{where}.{field}", True
+            yield from _read_by_template(template or "", f"{where}.{field} {whose}")
         for field, text in expressions_of(source).items():
             with suppress(CelError):  # One that does not compile is reported as that.
                 for name in expression(field, text).syntax.fields_needed("args"):
-                    yield name, f"{where}.{field}", False
+                    yield name, f"{where}.{field} {whose}", False
+
+
+def _read_by_template(template: str, reader: str) -> Iterator[_Read]:
+    for name in placeholders(template):
+        scope, _, rest = name.partition(".")
+        if scope == "args" and rest:
+            yield rest, reader, False
+        elif scope not in OF_ATTEMPT:
+            yield name, reader, True
 
 
 def _holds(outer: str, inner: str) -> bool:

@@ -1,6 +1,11 @@
 """A resolution from its author's side: whether to write it, and what became of it."""
 
+import hashlib
+import json
 from datetime import datetime
+from typing import NamedTuple, Self
+
+from pydantic_core import to_jsonable_python
 
 from kubeffect.api.effect import Effect, Entry, Resolution, Source
 from kubeffect.core.effects import resolutions
@@ -41,17 +46,46 @@ def news_since(effect: Effect, seen: int) -> str | None:
     return f"since you looked, its history has gained {news.reason}." if news else None
 
 
+class Stamp(NamedTuple):
+    """All of a record that could change a person's mind, short enough for a form to carry."""
+
+    seen: int
+    """The length of the history."""
+    work: str
+    observed: str
+
+    @classmethod
+    def of(cls, effect: Effect) -> Self:
+        status = effect.status
+        work = effect.record_id, effect.spec.attempt.id, status.lease_expires_at, status.facts
+        return cls(len(status.history), _digest(work), _digest(status.observed))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises `ValueError`."""
+        seen, work, observed = text.split(".")
+        return cls(abs(int(seen)), work, observed)
+
+    def __str__(self) -> str:
+        return f"{self.seen}.{self.work}.{self.observed}"
+
+    def change(self, effect: Effect) -> str | None:
+        if news := news_since(effect, self.seen):
+            return news
+        now = Stamp.of(effect)
+        if now.observed != self.observed:
+            return "since you looked, another call has run under mode: Observe."
+        return None if now.work == self.work else "a worker was heard from since you looked."
+
+
+def _digest(value: object) -> str:
+    text = json.dumps(to_jsonable_python(value), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
 def change_since(checked: Effect, effect: Effect) -> str | None:
     """What has happened between the check and the write that could change a person's mind."""
-
-    def work(of: Effect) -> object:
-        return of.record_id, of.spec.attempt.id, of.status.lease_expires_at, of.status.facts
-
-    if news := news_since(effect, len(checked.status.history)):
-        return news
-    if checked.status.observed != effect.status.observed:
-        return "since you looked, another call has run under mode: Observe."
-    return None if work(checked) == work(effect) else "a worker was heard from since you looked."
+    return Stamp.of(checked).change(effect)
 
 
 def stands(effect: Effect, resolution: Resolution, *, store_result: bool) -> bool:

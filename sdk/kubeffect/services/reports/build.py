@@ -45,7 +45,11 @@ _MAX_MESSAGE_LENGTH = 2048
 def read_report(ledger: LedgerContext, key: str) -> RunReport | None:
     with ledger.explained():
         run = run_by_name(ledger, effect_name(key))
-        return _of_run(run, steps_of(ledger.store, run), ledger.now()) if run else None
+        return report_of(ledger, run) if run else None
+
+
+def report_of(ledger: LedgerContext, run: EffectRun) -> RunReport:
+    return _of_run(run, steps_of(ledger.store, run), ledger.now())
 
 
 def not_found(namespace: str, key: str) -> RunReport:

@@ -8,7 +8,7 @@ from kubeffect.api.times import format_time
 from kubeffect.core.messages.display import visible
 from kubeffect.services.reports.model import RunReport
 
-_MEANINGS = {
+MEANINGS = {
     TransactionOutcome.RECONCILIATION_REQUIRED: "Some of it has or may have landed, and it is not "
     "known to be complete.",
     TransactionOutcome.ROLLED_BACK: "It wrote, and a verifier confirmed the undo.",
@@ -19,7 +19,7 @@ _MEANINGS = {
     TransactionOutcome.HALTED_BEFORE_EFFECT: "A check stopped it, and nothing landed.",
     TransactionOutcome.FAILED_PLATFORM: "It failed, and nothing landed.",
 }
-_STOPPERS = {
+STOPPERS = {
     StopKind.GATE: "A policy or the profile refused it",
     StopKind.CHECK: "A check stopped it",
     StopKind.CANCEL: "It was interrupted",
@@ -45,7 +45,7 @@ def render(report: RunReport) -> str:
 
 def _what_happened(report: RunReport) -> Iterator[str]:
     run = report.run
-    yield _MEANINGS[report.transaction_outcome]
+    yield MEANINGS[report.transaction_outcome]
     if report.refusal:
         yield f"The command was not started this time: {_code(report.refusal.message)}"
     facts = {
@@ -68,7 +68,7 @@ def _failed_check(report: RunReport) -> Iterator[str]:
         yield f"None is on record.{why}"
         return
     where = f", at the step {_code(check.effect)}" if check.effect else ""
-    yield f"{_STOPPERS[check.kind]}: {_code(check.code)}{where}."
+    yield f"{STOPPERS[check.kind]}: {_code(check.code)}{where}."
     if check.detail:
         yield f"The last answer about that step: {_code(check.detail)}"
 

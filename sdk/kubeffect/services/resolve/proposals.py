@@ -61,6 +61,19 @@ class Proposal:
         may_send = workers.may_send(effect) and not processes.has_ended(effect.spec.attempt)
         return may_send or history.ran_unclaimed(effect)
 
+    @property
+    def lacks_a_result(self) -> bool:
+        """Later callers would then be told that it happened, with nothing to go on with."""
+        effect, resolution = self.checked, self.resolution
+        is_bare = resolution.outcome == "COMMITTED" and resolution.result is None
+        is_recorded = not proposals.raises_conflict(effect, resolution)
+        return is_bare and is_recorded and history.stored_result(effect) is None
+
+    @property
+    def replaced_result(self) -> str | None:
+        is_new = resolutions.corrects_result(self.checked, self.resolution)
+        return history.stored_result(self.checked) if is_new else None
+
     def written_on(self, effect: Effect) -> Effect:
         return effect.replace(spec=effect.spec.replace(resolution=self.resolution))
 

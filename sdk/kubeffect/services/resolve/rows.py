@@ -55,7 +55,13 @@ class Sheet:
     """How many rows name an Effect and give no outcome."""
 
 
-def read(source: IO[bytes], namespace: str, reason: str | None = None, only: bool = False) -> Sheet:
+def read(
+    source: IO[bytes],
+    namespace: str,
+    reason: str | None = None,
+    only: bool = False,
+    max_rows: int = MAX_ROWS,
+) -> Sheet:
     """`namespace` and `reason` are for rows that give none. `only` refuses any other namespace."""
     rows: dict[tuple[str, str], Row] = {}
     undecided = 0
@@ -69,8 +75,8 @@ def read(source: IO[bytes], namespace: str, reason: str | None = None, only: boo
         first = rows.setdefault((row.namespace, row.name), row)
         if (first.attempt, first.given) != (row.attempt, row.given):
             raise ValueError(f"line {first.line} says something else of the same Effect.")
-        if len(rows) > MAX_ROWS:
-            raise InvalidTable(f"it has more than {MAX_ROWS:,} rows with an outcome. Split it.")
+        if len(rows) > max_rows:
+            raise InvalidTable(f"it has more than {max_rows:,} rows with an outcome. Split it.")
 
     table = Table(source, LAYOUT)
     if table.is_empty:
@@ -96,6 +102,8 @@ def _row(found: TableRow, namespace: str, reason: str | None) -> Row:
         # Without it, a second run could settle a retry that nobody has looked into.
         raise ValueError("the attempt is missing. Give the number of the one that you looked into.")
     namespace = cell("namespace").lower() or namespace
+    if not namespace:
+        raise ValueError("the namespace is missing. Give it in a column of that name.")
     if not is_namespace(namespace):
         raise ValueError(f"{namespace!r:.80} is not a namespace.")
     key = found.fields.get("key") or None

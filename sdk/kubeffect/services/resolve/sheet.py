@@ -57,9 +57,9 @@ class Extra(NamedTuple):
 
 def lines(effects: Iterable[Effect], now: datetime, extra: Extra | None = None) -> Iterator[str]:
     columns, cells = extra or Extra((), lambda _: ())
-    yield _line((*COLUMNS[: -len(_TO_FILL_IN)], *columns, *_TO_FILL_IN))
+    yield line((*COLUMNS[: -len(_TO_FILL_IN)], *columns, *_TO_FILL_IN))
     for effect in effects:
-        yield _line(map(escape, (*_row(effect, now), *cells(effect), *("" for _ in _TO_FILL_IN))))
+        yield line((*_row(effect, now), *cells(effect), *("" for _ in _TO_FILL_IN)))
 
 
 def _row(effect: Effect, now: datetime) -> tuple[str, ...]:
@@ -76,7 +76,7 @@ def _row(effect: Effect, now: datetime) -> tuple[str, ...]:
     )
 
 
-def _line(cells: Iterable[str]) -> str:
-    line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(cells)
-    return line.getvalue()
+def line(cells: Iterable[str]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(map(escape, cells))
+    return text.getvalue()

@@ -15,6 +15,15 @@ def is_missing_permission(error: ApiError) -> bool:
     return error.status == 403 and '" cannot ' in error.message
 
 
+def may(
+    client: Client, namespace: str | None, verb: str, resource: str, group: str, name: str = ""
+) -> bool:
+    plural, _, subresource = resource.partition("/")
+    what = {"group": group, "resource": plural, "subresource": subresource, "name": name}
+    review = {"spec": {"resourceAttributes": {"namespace": namespace, "verb": verb, **what}}}
+    return bool(client.request("POST", _REVIEWS, review)["status"]["allowed"])
+
+
 class AccessReviewer:
     """For one namespace, or for all. It asks each question once."""
 
@@ -32,13 +41,5 @@ class AccessReviewer:
             names = rule.get("resourceNames", [""])
             for question in product(rule["verbs"], rule["resources"], rule["apiGroups"], names):
                 if question not in self._answers:
-                    self._answers[question] = self._ask(*question)
+                    self._answers[question] = may(self._client, self._namespace, *question)
                 yield " ".join(question[:2]), self._answers[question]
-
-    def _ask(self, verb: str, resource: str, group: str, name: str) -> bool:
-        plural, _, subresource = resource.partition("/")
-        what = {"group": group, "resource": plural, "subresource": subresource, "name": name}
-        review = {
-            "spec": {"resourceAttributes": {"namespace": self._namespace, "verb": verb, **what}}
-        }
-        return bool(self._client.request("POST", _REVIEWS, review)["status"]["allowed"])

@@ -4,6 +4,7 @@ import os
 import ssl
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -12,8 +13,8 @@ from kubeffect.api.base import Json
 from kubeffect.concurrency import reraise_if_from_signal, wall_time
 from kubeffect.store.errors import Misconfigured, SignInFailed
 from kubeffect.store.kubernetes import proxies
-from kubeffect.store.kubernetes.credentials import Credential, CredentialSource
-from kubeffect.store.target import Target, kubeconfig_files, kubeconfig_path
+from kubeffect.store.kubernetes.credentials import Credential, CredentialSource, from_bearer
+from kubeffect.store.target import Bearer, Impersonated, Target, kubeconfig_files, kubeconfig_path
 
 if TYPE_CHECKING:
     from kubeffect.store.kubernetes.kubeconfig import Selection
@@ -113,7 +114,7 @@ def _configure(settings: Any, chosen: "Selection", target: Target) -> ClientConf
     is_private = is_local or address.scheme == "https"
     token = settings.api_key.get("BearerToken", "").strip() if is_private else ""
     is_fixed = bool(token or settings.cert_file)
-    return ClientConfig(
+    own = ClientConfig(
         server=server,
         server_name=settings.tls_server_name,
         authority=authority,
@@ -125,6 +126,17 @@ def _configure(settings: Any, chosen: "Selection", target: Target) -> ClientConf
         credential=Credential(token or None),
         source=chosen.credential_source(authority, is_fixed) if is_private else None,
     )
+    if isinstance(target.person, Impersonated):
+        named = Target(as_user=target.person.user, as_groups=target.person.groups)
+        return replace(own, impersonation=_impersonation(named, {}))
+    if isinstance(target.person, Bearer):
+        if not is_private:
+            raise Misconfigured(f"{server} is not HTTPS, so nobody's token is sent to it.")
+        # The API server would prefer our client certificate to their token.
+        plain = _tls_context(authority, settings.verify_ssl)
+        theirs = partial(from_bearer, target.person.token)
+        return replace(own, tls=plain, impersonation=(), credential=Credential(), source=theirs)
+    return own
 
 
 def _impersonation(target: Target, user: Json) -> Headers:

@@ -61,6 +61,12 @@ def from_token_file(path: str, last: Credential) -> Credential:
     return Credential(authorization, expires_at=wall_time() + _TOKEN_FILE_SECONDS)
 
 
+def from_bearer(token: Callable[[], str], _: Credential) -> Credential:
+    if not (text := token()):
+        raise SignInFailed("The person has no token. Sign in again.")
+    return Credential(f"Bearer {text}")
+
+
 def from_plugin(plugin: Json, cluster: Json, authority: str | None, _: Credential) -> Credential:
     is_interactive = plugin.get("interactiveMode") != "Never" and os.isatty(0)
     if plugin.get("interactiveMode") == "Always" and not is_interactive:

@@ -7,14 +7,14 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
-from kubeffect.api.base import Json, Metadata, Resource
+from kubeffect.api.base import GROUP, Json, Metadata, Resource
 from kubeffect.api.effect import Effect
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import STEP_LABEL_PREFIX, EffectRun
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import Conflict, ListExpired, Unreadable
-from kubeffect.store.kubernetes import events, ledger_note
+from kubeffect.store.kubernetes import access, events, ledger_note
 from kubeffect.store.kubernetes.client import MERGE_PATCH, Client, parse_object, path_of
 from kubeffect.store.kubernetes.errors import ApiError, ignoring
 from kubeffect.store.kubernetes.paths import ROOT, path, selector
@@ -80,6 +80,9 @@ class KubernetesStore:
         self.bound_pod = _bound_pod(info.get("extra", {}))
         return config, info["username"]
 
+    def may(self, verb: str, kind: type[Resource], namespace: str | None) -> bool:
+        return access.may(self.client, namespace, verb, kind.plural, GROUP)
+
     def get(
         self, kind: type[R], namespace: str, name: str, deadline: Deadline | None = None
     ) -> R | None:
@@ -122,8 +125,11 @@ class KubernetesStore:
         for item in self.client.items(path(Effect, query.namespace), chosen):
             yield listed(Effect, item)
 
-    def runs(self, namespace: str | None, step: str | None = None) -> Iterator[EffectRun]:
+    def runs(
+        self, namespace: str | None, step: str | None = None, name: str | None = None
+    ) -> Iterator[EffectRun]:
         query = {"labelSelector": STEP_LABEL_PREFIX + step} if step else {}
+        query |= {"fieldSelector": f"metadata.name={name}"} if name else {}
         for item in self.client.items(path(EffectRun, namespace), query):
             yield listed(EffectRun, item)
 

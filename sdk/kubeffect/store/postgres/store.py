@@ -127,8 +127,10 @@ class PostgresStore:
         found = self._find(query.namespace, queries.criteria(query))
         return (listed(Effect, item) for item in found)
 
-    def runs(self, namespace: str | None, step: str | None = None) -> Iterator[EffectRun]:
-        return self.cluster.runs(namespace, step)
+    def runs(
+        self, namespace: str | None, step: str | None = None, name: str | None = None
+    ) -> Iterator[EffectRun]:
+        return self.cluster.runs(namespace, step, name)
 
     def count(self, namespace: str | None) -> int:
         """Past 10,000 in a namespace, it is an estimate."""

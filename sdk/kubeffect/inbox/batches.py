@@ -1,0 +1,161 @@
+"""Many decisions at once: checked, shown, and only then written, each in the background."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from typing import TypeVar
+
+from kubeffect.concurrency import ticks
+from kubeffect.engine.context import LedgerContext
+from kubeffect.errors import EffectError, SetupError
+from kubeffect.inbox.problems import Problem, explain
+from kubeffect.services.resolve import many
+from kubeffect.services.resolve.proposals import (
+    Proposal,
+    ResolutionResult,
+    ResolutionStatus,
+    submit,
+)
+from kubeffect.services.resolve.rows import Row, Sheet
+from kubeffect.store.errors import StoreError
+
+log = logging.getLogger("kubeffect")
+
+T = TypeVar("T")
+
+MAX_ROWS = 10_000
+# A row that awaits its confirmation holds its whole Effect.
+MAX_ROWS_HELD = 20_000
+MAX_BATCHES = 200
+KEEP_SECONDS = 3600
+_OPERATOR_SECONDS = 30
+_QUICK_SECONDS = 3
+_PLANNED = ResolutionResult(ResolutionStatus.PLANNED)
+
+
+class Phase(StrEnum):
+    CHECKING = "checking"
+    PREVIEW = "preview"
+    WRITING = "writing"
+    DONE = "done"
+    STOPPED = "stopped"
+
+
+class Batch:
+    def __init__(self, user: str, title: str, sheet: Sheet) -> None:
+        self.id, self.user, self.title, self.sheet = secrets.token_urlsafe(12), user, title, sheet
+        self.phase = Phase.CHECKING
+        self.progress = ("Starting", 0, len(sheet.rows))
+        self.problem: Problem | None = None
+        self.was_confirmed = False
+        self.touched_at = ticks()
+        self._plans: list[Proposal | ResolutionResult] = []
+        self._keys: dict[int, str] = {}
+        self._confirming = threading.Lock()
+
+    @property
+    def is_busy(self) -> bool:
+        return self.phase in (Phase.CHECKING, Phase.WRITING)
+
+    @property
+    def namespaces(self) -> set[str]:
+        return {row.namespace for row in self.sheet.rows}
+
+    def key_of(self, row: Row) -> str:
+        """The record's own where that is known, since a spreadsheet may have rewritten it."""
+        return self._keys.get(row.line) or row.key or row.name
+
+    def proposals(self) -> list[Proposal]:
+        return [plan for plan in self._plans if isinstance(plan, Proposal)]
+
+    def rows(self) -> Iterator[tuple[Row, Proposal | None, ResolutionResult]]:
+        for row, plan in zip(self.sheet.rows, self._plans, strict=False):
+            yield (row, plan, _PLANNED) if isinstance(plan, Proposal) else (row, None, plan)
+
+    def check(self, ledger: LedgerContext) -> None:
+        def work() -> Phase:
+            self._plans = many.propose(ledger, self.sheet.rows, _OPERATOR_SECONDS, self._count)
+            self._keys = {row.line: plan.checked.spec.key for row, plan, _ in self.rows() if plan}
+            return Phase.PREVIEW
+
+        self._start(work)
+
+    def write(self, ledger: LedgerContext) -> None:
+        """What the preview showed, and only on records that have not changed since."""
+
+        def work() -> Phase:
+            written = iter(submit(ledger, self.proposals(), _OPERATOR_SECONDS, self._count))
+            results = (next(written) if isinstance(p, Proposal) else p for p in self._plans)
+            self._plans = [ResolutionResult(r.status, r.why) for r in results]
+            return Phase.DONE
+
+        with self._confirming:
+            if self.phase is not Phase.PREVIEW:  # A second click.
+                return
+            self.phase, self.was_confirmed = Phase.WRITING, True
+            self.progress = ("Starting", 0, len(self.proposals()))
+        self._start(work)
+
+    def _start(self, work: Callable[[], Phase]) -> None:
+        def run() -> None:
+            phase = Phase.STOPPED
+            try:
+                phase = work()
+            except (StoreError, EffectError, SetupError) as error:
+                self.problem = explain(error)
+            except Exception:
+                log.exception("A batch failed")
+                self.problem = Problem(500, "Something went wrong", "The log has the cause.")
+            self.touched_at, self.phase = ticks(), phase
+
+        thread = threading.Thread(target=run, name="kubeffect-batch", daemon=True)
+        thread.start()
+        thread.join(_QUICK_SECONDS)  # So that a small one needs no page of progress.
+
+    def _count(self, items: Iterable[T], total: int, label: str) -> Iterator[T]:
+        for done, item in enumerate(items, 1):
+            self.progress = label, done, total
+            yield item
+
+
+class Batches:
+    """Each is its author's alone. The oldest that are idle make room."""
+
+    def __init__(self) -> None:
+        self._batches: dict[str, Batch] = {}
+        self._lock = threading.Lock()
+
+    def add(self, batch: Batch) -> None:
+        with self._lock:
+            self._forget_old()
+            kept = [*self._batches.values(), batch]
+            idle = sorted((b for b in kept if not b.is_busy), key=lambda b: b.touched_at)
+            while len(kept) > MAX_BATCHES or sum(len(b.sheet.rows) for b in kept) > MAX_ROWS_HELD:
+                if not idle:
+                    text = "Other files are being worked through. Try again in a minute."
+                    raise Problem(429, "The inbox is busy", text)
+                kept.remove(idle.pop(0))
+            self._batches = {each.id: each for each in kept}
+
+    def get(self, name: str, user: str) -> Batch:
+        with self._lock:
+            self._forget_old()
+            batch = self._batches.get(name)
+        if batch is None or batch.user != user:
+            text = (
+                "A preview or a result is kept for at most an hour, and only for its author. The "
+                "same file is safe to upload again: rows that were recorded are left as they are."
+            )
+            raise Problem(404, "That is no longer here", text, link=("Upload a file", "/bulk"))
+        return batch
+
+    def writing(self) -> int:
+        return sum(batch.phase is Phase.WRITING for batch in self._batches.values())
+
+    def _forget_old(self) -> None:
+        since = ticks() - KEEP_SECONDS
+        self._batches = {
+            i: b for i, b in self._batches.items() if b.is_busy or b.touched_at > since
+        }

@@ -1,0 +1,198 @@
+"""One Effect in plain words, with what this person can say of it."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from kubeffect.api.effect import Effect, State
+from kubeffect.api.policy import Approvals, EffectPolicySpec
+from kubeffect.core.effects import history, proposals
+from kubeffect.core.effects.attention import attention_of
+from kubeffect.core.effects.proposals import Stamp
+from kubeffect.core.effects.stored_replies import in_words
+from kubeffect.core.effects.transitions import in_conflict, known_state
+from kubeffect.core.policy import approvals
+from kubeffect.core.seeds import was_created_by_seed
+from kubeffect.core.verification.links import links_of
+from kubeffect.engine.context import LedgerContext
+from kubeffect.errors import ChangeRefused
+from kubeffect.inbox.choices import CHOICES, Choice
+from kubeffect.inbox.problems import Problem
+from kubeffect.inbox.sessions import Notice
+from kubeffect.inbox.visit import Visit
+from kubeffect.services import approve, query
+from kubeffect.services.delivery import record_of
+from kubeffect.services.descriptions import consequences, standing, timeline
+from kubeffect.services.descriptions.worker import worker_account
+from kubeffect.services.policy import spec_reader
+from kubeffect.services.queue.items import flattened
+from kubeffect.services.resolve.proposals import Proposal
+
+_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
+_SAID = {"Approve": "approved it", "Deny": "denied it"}
+
+
+class Offer(NamedTuple):
+    choice: Choice
+    consequence: str
+    is_risky: bool
+    """The worker may still send the call that this lets run again."""
+
+
+class Request(NamedTuple):
+    given: list[tuple[str, str, str]]
+    """Who, what they said, and why."""
+    counting: int
+    required: int
+    why_not: str
+    """Why this person cannot answer it."""
+    has_approved: bool
+    if_approved: str
+
+
+def name_in_path(visit: Visit) -> str:
+    if not _NAME.fullmatch(name := visit.request.path_params["name"]):
+        raise Problem(404, "There is no such page", "Check the address.")
+    return str(name)
+
+
+def find(visit: Visit, *verbs: str) -> tuple[LedgerContext, Effect]:
+    ledger = visit.ledger(visit.request.path_params["namespace"], *verbs)
+    if (effect := query.by_name(ledger, name_in_path(visit), or_mirror=True)) is None:
+        text = "No call has this name here. Its record may have been deleted."
+        raise Problem(404, "There is no such record", text, link=("Look up a key", "/lookup"))
+    return ledger, effect
+
+
+def stamp_of(text: str) -> Stamp:
+    try:
+        return Stamp.parse(text)
+    except ValueError:
+        text = "It does not say what you had read, so nothing was written. Open the page again."
+        raise Problem(400, "That request is not whole", text) from None
+
+
+def show(visit: Visit) -> Response:
+    ledger, effect = find(visit)
+    if visit.query("unless") == _version(effect, ledger.now()):
+        return Response(status_code=204)
+    since = stamp_of(visit.query("since")) if visit.query("since") else None
+    return render(visit, ledger, effect, since=since, keeps_stamp=visit.is_refresh)
+
+
+def _version(effect: Effect, now: datetime) -> str:
+    return f"{effect.metadata.resource_version}-{known_state(effect, now)}"
+
+
+def render(
+    visit: Visit,
+    ledger: LedgerContext,
+    effect: Effect,
+    *,
+    since: Stamp | None = None,
+    keeps_stamp: bool = False,
+    notice: Notice | None = None,
+    status: int = 200,
+) -> Response:
+    """What came after `since` is marked. With `keeps_stamp`, the open form is still from then."""
+    now, policy, namespace = ledger.now(), spec_reader(ledger)(effect), ledger.namespace
+    state, result = known_state(effect, now), history.stored_result(effect)
+    offers, is_pending = (
+        offers_for(effect, policy, visit.session.user, now),
+        approvals.is_pending(effect),
+    )
+    has_verifier = bool(policy and policy.verifier) and not is_pending
+    return visit.render(
+        "effect.html",
+        status,
+        **({"notice": notice} if notice else {}),
+        effect=effect,
+        now=now,
+        state=state,
+        attention=attention_of(effect, now),
+        waiting=now - query.since(effect, now),
+        meaning=standing.meaning(effect, policy, now),
+        policy=policy,
+        is_seeded=was_created_by_seed(effect),
+        is_conflict=in_conflict(effect),
+        arguments=list(flattened(effect.spec.attempt.arguments)),
+        context=_context(effect),
+        facts=list(flattened(effect.status.facts)),
+        result=in_words(result) if result is not None and state is State.COMMITTED else None,
+        links=links_of(effect, policy),
+        worker=worker_account(effect),
+        checks=list(standing.checks(effect, now)),
+        steps=timeline.steps(effect, now),
+        no_history=timeline.NO_HISTORY,
+        offers=offers,
+        may_resolve=bool(offers) and visit.may("resolve", namespace),
+        may_check=has_verifier and visit.may("reconcile", namespace),
+        request=request_of(visit, effect, policy, now) if is_pending else None,
+        if_denied=consequences.OF_DENIAL,
+        since=since,
+        change=since.change(effect) if since and keeps_stamp else None,
+        stamp=str(since if since and keeps_stamp else Stamp.of(effect)),
+        version=_version(effect, now),
+    )
+
+
+def _context(effect: Effect) -> list[tuple[str, str]]:
+    """Any client may have written it."""
+    if not (text := effect.spec.attempt.context):
+        return []
+    with suppress(ValueError, RecursionError):
+        if isinstance(values := json.loads(text), dict):
+            return list(flattened(values))
+    return [("context", text)]
+
+
+def offers_for(
+    effect: Effect, policy: EffectPolicySpec | None, user: str, now: datetime
+) -> dict[str, Offer]:
+    """Those that the record would take, and that would add something."""
+    if approvals.is_pending(effect):
+        return {}
+    offers, length = {}, len(effect.status.history)
+    for name, choice in CHOICES.items():
+        resolution = choice.given("offered").resolution(effect.spec.attempt.number, user, length)
+        proposal = Proposal(effect, resolution, store_result=False)
+        if proposals.stands(effect, resolution, store_result=False):
+            continue
+        objection = proposals.objection(effect, resolution, now, store_result=False)
+        if not objection or proposals.raises_conflict(effect, resolution):
+            consequence = consequences.of_resolution(proposal, policy)
+            offers[name] = Offer(choice, consequence, proposal.frees_a_live_workers_key)
+    return offers
+
+
+def request_of(
+    visit: Visit, effect: Effect, policy: EffectPolicySpec | None, now: datetime
+) -> Request:
+    record, user = record_of(effect), visit.session.user
+    terms = policy.approval_terms if policy else Approvals()
+    counting, void = (
+        approvals.live(record, terms, now),
+        approvals.void_approvals(record, terms, now),
+    )
+    given = [
+        (
+            who,
+            f"{_SAID[each.decision]}{f', which {void[who]}' if who in void else ''}",
+            each.reason or "",
+        )
+        for who, each in (record.spec.approvals or {}).items()
+    ]
+    why_not = ""
+    try:
+        approve.require_open(record, user)
+    except ChangeRefused as error:
+        why_not = error.args[0]
+    if not visit.may("approve", effect.metadata.namespace):
+        why_not = "You can read this request, but you may not approve or deny it."
+    required = approvals.required(record, terms)
+    if_approved = consequences.of_approval(required - len(counting) - 1, terms)
+    return Request(given, len(counting), required, why_not, user in counting, if_approved)

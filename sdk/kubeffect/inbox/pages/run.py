@@ -1,0 +1,29 @@
+"""A run, with the report that `kubeffect report` would write."""
+
+from starlette.responses import Response
+
+from kubeffect.inbox.downloads import attachment
+from kubeffect.inbox.pages.effect import name_in_path
+from kubeffect.inbox.problems import Problem
+from kubeffect.inbox.visit import Visit
+from kubeffect.services import query
+from kubeffect.services.reports.build import report_of
+from kubeffect.services.reports.markdown import MEANINGS, STOPPERS
+from kubeffect.services.reports.model import RunReport
+
+
+def _report(visit: Visit) -> RunReport:
+    ledger = visit.ledger(visit.request.path_params["namespace"])
+    if (run := query.run_by_name(ledger, name_in_path(visit))) is None:
+        text = "No run has this name here. Its record may have been deleted."
+        raise Problem(404, "There is no such run", text, link=("Look up a key", "/lookup"))
+    return report_of(ledger, run)
+
+
+def show(visit: Visit) -> Response:
+    return visit.render("run.html", report=_report(visit), meanings=MEANINGS, stoppers=STOPPERS)
+
+
+def download(visit: Visit) -> Response:
+    content = _report(visit).model_dump_json(indent=2).encode() + b"\n"
+    return attachment("report.json", content, "application/json")

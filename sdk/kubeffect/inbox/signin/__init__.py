@@ -1,0 +1,1 @@
+"""How a browser gets a session: by a printed link, or by OIDC."""

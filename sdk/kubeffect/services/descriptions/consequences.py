@@ -1,0 +1,85 @@
+"""What follows from a person's word."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from kubeffect.api.effect import Effect, Resolution
+from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
+from kubeffect.api.times import format_duration
+from kubeffect.core.effects import proposals
+from kubeffect.core.effects.stored_replies import in_words
+from kubeffect.core.messages.display import visible
+from kubeffect.core.policy import approvals, retries
+from kubeffect.core.policy.evaluation import Denial, pause_of
+from kubeffect.services.resolve.proposals import RESULT_DROPPED, Proposal
+
+OF_DENIAL = "These arguments will not run under this key."
+_CONSEQUENCES = {
+    "COMMITTED": "The call will not run again.",
+    "FAILED": "The call may now run again. Nothing runs it but the application's retry.",
+    "AMBIGUOUS": "The key stays blocked, and can be resolved again.",
+}
+_PERMANENT = "These arguments are never tried again, and that cannot be undone. Others may run."
+_OBSERVES = "But its policy has `mode: Observe`, so every retry runs until it enforces."
+
+
+def in_general(resolution: Resolution) -> str:
+    return _PERMANENT if resolution.permanent else _CONSEQUENCES[resolution.outcome]
+
+
+def of_resolution(
+    proposal: Proposal,
+    policy: EffectPolicySpec | None,
+    show_result: Callable[[str], str] = in_words,
+) -> str:
+    effect, resolution = proposal.checked, proposal.resolution
+    if proposals.raises_conflict(effect, resolution):
+        return "That contradicts the record, so it will be rejected and raise a Conflict."
+    sentences = [in_general(resolution)]
+    if policy and policy.observes and (resolution.permanent or resolution.outcome != "FAILED"):
+        sentences.append(_OBSERVES)
+    if resolution.new_idempotency_key:
+        sentences.append("The next attempt gets a new idempotency key.")
+    if resolution.result is not None and not proposal.store_result:
+        sentences.append(RESULT_DROPPED)
+    elif old := proposal.replaced_result:
+        sentences.append(f"Its result is no longer {visible(show_result(old))}")
+    return " ".join(sentences)
+
+
+def warnings(proposal: Proposal, policy: EffectPolicySpec | None) -> list[str]:
+    """What someone who decides many at once must not miss about this one."""
+    found = []
+    if proposal.frees_a_live_workers_key:
+        found.append("Its worker may still send the call, which would then happen twice.")
+    if proposal.lacks_a_result and policy and policy.store_result:
+        found.append("It has no result, without which the application may be unable to finish.")
+    if old := proposal.replaced_result:
+        found.append(f"It replaces the stored result {in_words(old):.200}")
+    if proposal.resolution.result is not None and not proposal.store_result:
+        found.append(RESULT_DROPPED)
+    return found
+
+
+def of_approval(missing: int, terms: Approvals) -> str:
+    """`missing` is how many more it needs with this one."""
+    then = f"It needs {missing} more." if missing > 0 else "It runs when its caller comes back."
+    return f"{then} {_lifetime(terms)}"
+
+
+def _lifetime(terms: Approvals) -> str:
+    return f"Your approval lasts {format_duration(terms.expires_after)}."
+
+
+def after_approval(effect: Effect, policy: EffectPolicy | Denial, now: datetime) -> str:
+    if not approvals.is_pending(effect):
+        return f"It is now {effect.status.state}."
+    if isinstance(policy, Denial):
+        return f"It cannot run yet. {visible(policy.message)}"
+    if block := retries.block_of(effect):
+        return f"It cannot run. {block.sentence}"
+    terms = policy.spec.approval_terms
+    missing = approvals.required(effect, terms) - len(approvals.live(effect, terms, now))
+    if missing <= 0 and (pause := pause_of(policy)):
+        return f"It cannot run yet. {pause.message} {_lifetime(terms)}"
+    return of_approval(missing, terms)
