@@ -58,11 +58,11 @@ def settle(count: int, *, is_shared: bool = True, before_start: bool = False) ->
         _apply(bench, "EffectVerifier", _verifier(url, is_shared))
         _apply(bench, "EffectPolicy", _policy("OnRequest"))
         if before_start:
-            store_copies(bench.cluster, _doubt(bench), count - 1)
+            store_copies(bench.cluster, real_doubt(bench), count - 1)
         with operator(bench.cluster, *_FLAGS) as running:
             before = _requests(store.client)
             if not before_start:
-                store_copies(bench.cluster, _doubt(bench), count - 1, batch=1)
+                store_copies(bench.cluster, real_doubt(bench), count - 1, batch=1)
             _await_events(store.client, "OutcomeUnknown", count)
             _apply(bench, "EffectPolicy", _policy("OnDoubt"))
             began = time.perf_counter()
@@ -105,8 +105,8 @@ def _apply(bench: Rig, kind: str, spec: Json) -> None:
     bench.kubectl("apply -f -", json.dumps(body))
 
 
-def _doubt(bench: Rig) -> Json:
-    """A real one, to copy."""
+def real_doubt(bench: Rig) -> Json:
+    """To copy."""
 
     def refund(amount: int) -> None:
         raise ConnectionResetError

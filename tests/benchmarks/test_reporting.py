@@ -80,7 +80,9 @@ def test_the_command_saves_each_section(tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        *(f"postgres_{name}" for name in ("call", "callers", "mirror", "size", "stored")),
+        *(f"postgres_{name}" for name in ("call", "callers", "inbox", "mirror", "size")),
+        "postgres_stored",
+        "inbox",
         "proxy_callers",
         "proxy_request",
     ],
