@@ -28,6 +28,8 @@ class ControlPlane:
         self.api_server = Daemon(self.directory, "kube-apiserver")
         self.controllers = Daemon(self.directory, "kube-controller-manager")
         self.daemons = (self.etcd, self.api_server, self.controllers)
+        self.api_server_flags: list[str] = []
+        """Added at the next start."""
         self._pki = self.directory / "pki"
         self._lock = FileLock(self.directory / ".control-plane.lock")
 
@@ -122,6 +124,7 @@ class ControlPlane:
                 "--service-account-key-file=pki/service-accounts.key",
                 "--service-account-signing-key-file=pki/service-accounts.key",
                 "--disable-admission-plugins=TaintNodesByCondition",
+                *self.api_server_flags,
             ]
         )
         token = credentials.token(self._pki, "admin")
