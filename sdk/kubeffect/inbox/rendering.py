@@ -1,5 +1,6 @@
 """The templates. All that they print is escaped, and its control characters are spelled out."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import urlencode
 
@@ -7,22 +8,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from kubeffect.api.effect import Attention, State
 from kubeffect.api.times import format_time, moment
-from kubeffect.core.messages.display import age, visible
+from kubeffect.core.messages.display import visible
+from kubeffect.inbox import labels
 
-# Each has the style of its badge.
-_LABELS: dict[str, tuple[str, str]] = {
-    Attention.OUTCOME_UNKNOWN: ("Outcome unknown", "warn"),
-    Attention.LEASE_EXPIRED: ("Worker went silent", "warn"),
-    Attention.CONFLICT: ("Conflict", "bad"),
-    Attention.AWAITING_APPROVAL: ("Needs approval", "ask"),
-    State.PENDING_APPROVAL: ("Not started", "ask"),
-    State.EXECUTING: ("Running", "info"),
-    State.COMMITTED: ("Happened", "good"),
-    State.FAILED: ("Did not happen", "info"),
-    State.AMBIGUOUS: ("Unknown", "warn"),
-}
+_VIEW = ("q", "action", "namespace", "kind")
+_UNITS = {"s": "sec", "m": "min", "h": "hours", "d": "days"}
 
 
 def effect_path(namespace: str, name: str) -> str:
@@ -33,6 +24,15 @@ def effect_path(namespace: str, name: str) -> str:
 def with_query(path: str, **query: object) -> str:
     given = {name: value for name, value in query.items() if value}
     return f"{path}?{urlencode(given)}" if given else path
+
+
+def keeping_view(path: str, given: Mapping[str, object], **more: object) -> str:
+    """The queue's filters go along with a person, so that they come back to the same view."""
+    return with_query(path, **{name: given.get(name) for name in _VIEW} | more)
+
+
+def _spelled(short_age: str) -> str:
+    return f"{short_age[:-1]} {_UNITS[short_age[-1]]}"
 
 
 def _time(at: datetime) -> Markup:
@@ -53,8 +53,15 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"effect_path": effect_path, "with_query": with_query, "labels": _LABELS}
-_templates.filters |= {"age": age, "time": _time, "number": "{:,}".format}
+_templates.globals |= {
+    "effect_path": effect_path,
+    "with_query": with_query,
+    "keeping_view": keeping_view,
+    "labels": labels.STATES,
+    "headlines": labels.HEADLINES,
+    "of_answer": labels.of_answer,
+}
+_templates.filters |= {"spelled": _spelled, "time": _time, "number": "{:,}".format}
 
 
 def render(template: str, status: int = 200, **context: object) -> HTMLResponse:

@@ -14,6 +14,7 @@ from kubeffect.inbox.choices import CHOICES, label_of
 from kubeffect.inbox.downloads import csv_file
 from kubeffect.inbox.pages.queue import PAGE_SIZE, page_number
 from kubeffect.inbox.problems import Problem
+from kubeffect.inbox.rendering import keeping_view
 from kubeffect.inbox.sessions import Notice
 from kubeffect.inbox.visit import OPERATOR_SECONDS, Visit
 from kubeffect.services import query, reconcile, table
@@ -96,7 +97,8 @@ def _check(visit: Visit, ledger: LedgerContext, picked: list[Picked]) -> Respons
         reconcile.UNANSWERED: "have no answer yet",
     }
     text = ", ".join(f"{counts[name]} {said}" for name, said in words.items() if counts[name])
-    return visit.redirect("/", Notice("info", f"Checked {len(sent)}", text and f"{text}."))
+    back = keeping_view("/", visit.form, page=visit.field("page"))
+    return visit.redirect(back, Notice("info", f"Checked {len(sent)}", text and f"{text}."))
 
 
 def form(visit: Visit, status: int = 200, problems: list[str] | None = None) -> Response:
@@ -122,7 +124,7 @@ def _preview(visit: Visit, title: str, found: Sheet) -> Response:
     ledger = _ledger(visit, batch.namespaces, "resolve")
     visit.inbox.batches.add(batch)
     batch.check(ledger)
-    return visit.redirect(f"/bulk/{batch.id}")
+    return visit.redirect(keeping_view(f"/bulk/{batch.id}", visit.form))
 
 
 def _batch(visit: Visit) -> tuple[Batch, LedgerContext]:
@@ -184,7 +186,7 @@ def confirm(visit: Visit) -> Response:
         notice = Notice("bad", "Nothing was written", "Read the warnings, and tick the box.")
         return show(visit, 422, notice=notice)
     batch.write(ledger)
-    return visit.redirect(f"/bulk/{batch.id}")
+    return visit.redirect(keeping_view(f"/bulk/{batch.id}", visit.request.query_params))
 
 
 def download(visit: Visit) -> Response:

@@ -10,10 +10,11 @@ from kubeffect.core.effects.proposals import Stamp
 from kubeffect.core.effects.transitions import SETTLED, in_conflict
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused, OperatorTimeout
+from kubeffect.inbox import labels
 from kubeffect.inbox.choices import CHOICES
 from kubeffect.inbox.pages import effect as page
 from kubeffect.inbox.problems import Problem
-from kubeffect.inbox.rendering import effect_path
+from kubeffect.inbox.rendering import effect_path, keeping_view
 from kubeffect.inbox.sessions import Notice
 from kubeffect.inbox.visit import OPERATOR_SECONDS, Visit
 from kubeffect.services import approve, query, reconcile
@@ -51,7 +52,7 @@ def decide(visit: Visit) -> Response:
         notice = Notice("bad", title, text[:1].upper() + text[1:])
         return page.render(visit, ledger, latest, since=stamp, notice=notice, status=status)
 
-    if change := stamp.change(effect):
+    if change := labels.of_change(stamp, effect):
         return refuse(409, _STALE, f"{change} Read it as it is now, and decide again.")
     try:
         notice = decision(visit, ledger, effect)
@@ -61,7 +62,12 @@ def decide(visit: Visit) -> Response:
         return refuse(409, "That was not recorded", error.args[0])
     except OperatorTimeout as error:
         notice = Notice("warn", "It is not recorded yet", error.args[0])
-    return visit.redirect(effect_path(*address(effect)), notice)
+    return _back(visit, effect, notice)
+
+
+def _back(visit: Visit, effect: Effect, notice: Notice) -> Response:
+    path = effect_path(*address(effect))
+    return visit.redirect(keeping_view(path, visit.request.query_params), notice)
 
 
 def _resolve(visit: Visit, ledger: LedgerContext, effect: Effect) -> Notice:
@@ -119,7 +125,9 @@ def _check(visit: Visit, stamp: Stamp) -> Response:
     ledger, effect = page.find(visit, "reconcile")
     try:
         answer = reconcile.one(ledger, effect, OPERATOR_SECONDS).status.last_handled_reconcile
-        notice = Notice("info", "The check has answered", answer.message if answer else "")
+        notice = Notice(
+            "info", "The check has answered", labels.of_answer(answer) if answer else ""
+        )
     except ChangeRefused as error:
         notice = Notice("warn", "It was not checked", error.args[0])
     except OperatorTimeout as error:
@@ -127,7 +135,7 @@ def _check(visit: Visit, stamp: Stamp) -> Response:
     latest = query.by_name(ledger, effect.metadata.name, or_mirror=True) or effect
     is_settled = latest.status.state in SETTLED and not in_conflict(latest)
     if is_settled or not visit.is_refresh:
-        return visit.redirect(effect_path(*address(effect)), notice)
+        return _back(visit, effect, notice)
     # In place, so that what was typed stays.
     return page.render(visit, ledger, latest, since=stamp, keeps_stamp=True, notice=notice)
 

@@ -17,9 +17,11 @@ from kubeffect.core.effects.stored_replies import in_words
 from kubeffect.core.effects.transitions import in_conflict, known_state
 from kubeffect.core.policy import approvals
 from kubeffect.core.seeds import was_created_by_seed
+from kubeffect.core.verification.evidence import open_request
 from kubeffect.core.verification.links import links_of
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused
+from kubeffect.inbox import labels
 from kubeffect.inbox.choices import CHOICES, Choice
 from kubeffect.inbox.problems import Problem
 from kubeffect.inbox.sessions import Notice
@@ -29,7 +31,7 @@ from kubeffect.services.delivery import record_of
 from kubeffect.services.descriptions import consequences, standing, timeline
 from kubeffect.services.descriptions.worker import worker_account
 from kubeffect.services.policy import spec_reader
-from kubeffect.services.queue.items import flattened
+from kubeffect.services.queue.items import flattened, place_of
 from kubeffect.services.resolve.proposals import Proposal
 
 _NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
@@ -114,7 +116,8 @@ def render(
         now=now,
         state=state,
         attention=attention_of(effect, now),
-        waiting=now - query.since(effect, now),
+        waiting_since=query.since(effect, now),
+        place=place_of(effect, now),
         meaning=standing.meaning(effect, policy, now),
         policy=policy,
         is_seeded=was_created_by_seed(effect),
@@ -125,7 +128,7 @@ def render(
         result=in_words(result) if result is not None and state is State.COMMITTED else None,
         links=links_of(effect, policy),
         worker=worker_account(effect),
-        checks=list(standing.checks(effect, now)),
+        is_check_wanted=open_request(effect) is not None,
         steps=timeline.steps(effect, now),
         no_history=timeline.NO_HISTORY,
         offers=offers,
@@ -134,7 +137,7 @@ def render(
         request=request_of(visit, effect, policy, now) if is_pending else None,
         if_denied=consequences.OF_DENIAL,
         since=since,
-        change=since.change(effect) if since and keeps_stamp else None,
+        change=labels.of_change(since, effect) if since and keeps_stamp else None,
         stamp=str(since if since and keeps_stamp else Stamp.of(effect)),
         version=_version(effect, now),
     )

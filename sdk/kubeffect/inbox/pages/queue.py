@@ -1,7 +1,7 @@
 """What needs a person, oldest first."""
 
 import hashlib
-from datetime import datetime
+from datetime import UTC, datetime
 
 from starlette.responses import Response
 
@@ -12,6 +12,8 @@ from kubeffect.core.policy import approvals
 from kubeffect.inbox.choices import CHOICES
 from kubeffect.inbox.downloads import csv_file
 from kubeffect.inbox.problems import Problem
+from kubeffect.inbox.rendering import effect_path, keeping_view
+from kubeffect.inbox.sessions import Notice
 from kubeffect.inbox.visit import Visit
 from kubeffect.services.policy import SpecReader, spec_reader
 from kubeffect.services.queue import items
@@ -47,6 +49,8 @@ def show(visit: Visit) -> Response:
     if not (scopes := visit.scopes()):
         return visit.render("namespace.html", section="queue")
     snapshots = _snapshots(visit, scopes)
+    if visit.query("next"):
+        return _open_next(visit, snapshots, chosen)
     page = items.page(snapshots or [], chosen, page_number(visit), PAGE_SIZE)
     ledger = visit.session.ledger
     now, spec_of = ledger.now(), spec_reader(ledger)
@@ -75,6 +79,18 @@ def show(visit: Visit) -> Response:
         resolvable={name for name in doubtful if visit.may("resolve", name)},
         choices=CHOICES,
     )
+
+
+def _open_next(visit: Visit, snapshots: list[Snapshot] | None, chosen: Selection) -> Response:
+    view = visit.request.query_params
+    try:
+        at = datetime.fromisoformat(visit.query("since")).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise Problem(404, "There is no such page", "Check the address.") from None
+    if item := items.after(snapshots or [], chosen, (at, visit.query("next"))):
+        return visit.redirect(keeping_view(effect_path(item.group.namespace, item.name), view))
+    notice = Notice("info", "That was the last one", "") if snapshots else None
+    return visit.redirect(keeping_view("/", view), notice)
 
 
 def _snapshots(visit: Visit, scopes: list[str | None]) -> list[Snapshot] | None:

@@ -1,6 +1,7 @@
 // Comforts only: every page and every form also works with scripts off.
 "use strict";
 
+const byId = (id) => document.getElementById(id);
 const boxes = () => [...document.querySelectorAll('input[name="effect"]')];
 const localTime = new Intl.DateTimeFormat(undefined, {
   year: "numeric", month: "short", day: "numeric",
@@ -9,8 +10,8 @@ const localTime = new Intl.DateTimeFormat(undefined, {
 
 function showSelection() {
   const picked = boxes().filter((box) => box.checked).length;
-  const all = document.getElementById("all");
-  const count = document.getElementById("picked-count");
+  const all = byId("all");
+  const count = byId("picked-count");
   if (count) count.textContent = `${picked} selected`;
   if (all) {
     all.checked = picked > 0 && picked === boxes().length;
@@ -18,18 +19,17 @@ function showSelection() {
   }
 }
 
-function showTrouble(title, text, canOpen) {
-  const region = document.getElementById("trouble");
-  if (region.dataset.text === title + text) return; // Or a screen reader would say it again.
-  region.dataset.text = title + text;
-  if (!title) return region.replaceChildren();
+function showTrouble(region, title, text, canOpen) {
+  if (region.firstChild?.dataset?.says === title + text) return; // Or it would be read out again.
   const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
   const banner = make("div", { className: "banner bad" });
+  banner.dataset.says = title + text;
   banner.append(make("strong", { textContent: title }), " ", make("span", { textContent: text }));
   if (canOpen) {
     banner.append(" ", make("a", { href: location.href, target: "_blank", textContent: "Open it in a new tab" }));
   }
   region.replaceChildren(banner);
+  region.scrollIntoView({ block: "nearest" });
 }
 
 function refresh() {
@@ -74,6 +74,8 @@ document.addEventListener("keydown", (event) => {
   let next = null;
   if (key === "/" && !target.matches("input:not([type=checkbox]), textarea, select")) {
     next = document.querySelector('input[type="search"]');
+  } else if (row && key === "Enter" && target.type === "checkbox") {
+    next = boxes().some((box) => box.checked) ? byId("outcome") : target;
   } else if (row && (key === "ArrowDown" || key === "ArrowUp")) {
     const other = key === "ArrowDown" ? row.nextElementSibling : row.previousElementSibling;
     next = other?.querySelector(target.tagName) ?? other?.querySelector("a");
@@ -84,20 +86,49 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+const isRefresh = (element) => "refresh" in element.dataset;
+let focused = null;
+let wasOpen = false;
+
 document.addEventListener("htmx:beforeRequest", (event) => {
-  if (document.hidden && "refresh" in event.detail.elt.dataset) event.preventDefault();
+  if (document.hidden && isRefresh(event.detail.elt)) event.preventDefault();
 });
-document.addEventListener("htmx:afterSettle", refresh);
 
 // A page that has stopped refreshing must not pass for a current one.
-document.addEventListener("htmx:beforeOnLoad", ({ detail: { xhr } }) => {
-  if (xhr.status < 400) return showTrouble("", "");
+function fail(source, cause, canOpen) {
+  if (isRefresh(source)) showTrouble(byId("trouble"), "This page is not up to date.", cause, canOpen);
+  else showTrouble(byId("notice"), "That did not work.", cause, canOpen);
+}
+
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  const { xhr, requestConfig: { elt: source } } = detail;
+  const wanted = source.getAttribute("hx-select").slice(1);
+  // A proxy's own sign-in page also comes with a 200, and would leave this one blank.
+  if (xhr.status === 204 || (xhr.status === 200 && xhr.responseText.includes(` id="${wanted}"`))) {
+    byId("trouble").replaceChildren();
+    if (!isRefresh(source)) byId("notice").replaceChildren();
+    focused = document.activeElement;
+    wasOpen = byId("correction")?.open;
+    return;
+  }
+  detail.shouldSwap = detail.isError = false;
   const page = new DOMParser().parseFromString(xhr.responseText, "text/html");
-  const cause = page.querySelector("[data-problem]")?.textContent ?? `HTTP ${xhr.status}.`;
-  showTrouble("This page is not up to date.", cause, true);
+  const cause = page.querySelector("[data-problem]")?.textContent;
+  const title = page.querySelector("h1")?.textContent;
+  fail(source, cause ? `${title}. ${cause}` : `The answer was another page (HTTP ${xhr.status}).`, true);
 });
 for (const name of ["htmx:sendError", "htmx:timeout"]) {
-  document.addEventListener(name, () => {
-    showTrouble("This page is not up to date.", "The inbox does not answer. It keeps trying.");
+  document.addEventListener(name, ({ target }) => {
+    fail(target, `The inbox does not answer. ${isRefresh(target) ? "This page keeps trying." : "Try again."}`);
   });
 }
+
+document.addEventListener("htmx:afterSettle", () => {
+  if (wasOpen && byId("correction")) byId("correction").open = true;
+  // A kept field loses the focus when it is moved, in some browsers and in closed details.
+  if (focused?.isConnected && document.activeElement === document.body) focused.focus({ preventScroll: true });
+  refresh();
+});
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.requestConfig.verb === "post") byId("notice").scrollIntoView({ block: "nearest" });
+});

@@ -1,6 +1,7 @@
 """As little of an Effect as a queue shows, and how people narrow a queue down."""
 
 import json
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -78,6 +79,14 @@ class Item:
         return self.since, self.name
 
 
+def place_of(effect: Effect, now: datetime) -> tuple[datetime, str]:
+    """In a queue's order. For one that has left the queue, no later than where it stood."""
+    at, number = since(effect, now), effect.spec.attempt.number
+    if attention_of(effect, now) is None:
+        at = next((entry.at for entry in effect.status.history if entry.attempt == number), at)
+    return at, effect.metadata.name
+
+
 def flattened(values: object, path: str = "") -> Iterable[tuple[str, str]]:
     """Each member of nested objects, under a path such as `order.id`."""
     if isinstance(values, dict) and (values or not path):
@@ -131,6 +140,15 @@ class Page(NamedTuple):
     total: int
     counts: Counter[Kind]
     """Of what matches, whatever kind was chosen."""
+
+
+def after(
+    snapshots: Sequence[Snapshot], chosen: Selection, place: tuple[datetime, str]
+) -> Item | None:
+    """The next that matches. A queue may still hold what was decided a moment ago."""
+    rests = (each.items[bisect(each.items, place, key=Item.order) :] for each in snapshots)
+    found = chosen.among(merge(*rests, key=Item.order))
+    return next((i for i in found if i.name != place[1] and not i.is_answered), None)
 
 
 def page(snapshots: Sequence[Snapshot], chosen: Selection, number: int, size: int) -> Page:
