@@ -3,6 +3,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: effectruns.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -84,6 +86,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: effectruns.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   policyName: effectruns.kubeffect.io
   validationActions:
@@ -93,6 +97,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: postgres.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -123,6 +129,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: postgres.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   policyName: postgres.kubeffect.io
   validationActions:
@@ -138,6 +146,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: store-label.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -171,6 +181,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: store-label.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   policyName: store-label.kubeffect.io
   validationActions:
@@ -180,6 +192,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: mirrors.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -236,6 +250,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: mirrors.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   policyName: mirrors.kubeffect.io
   validationActions:
@@ -245,6 +261,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: effects.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -493,6 +511,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: effects.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   policyName: effects.kubeffect.io
   validationActions:

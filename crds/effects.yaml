@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: effects.kubeffect.io
+  labels:
+    app.kubernetes.io/name: kubeffect
 spec:
   group: kubeffect.io
   scope: Namespaced

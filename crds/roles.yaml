@@ -5,6 +5,7 @@ metadata:
   name: kubeffect-viewer
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: 'false'
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -31,6 +32,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubeffect-executor
+  labels:
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -81,6 +84,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubeffect-resolver
+  labels:
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -124,6 +129,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubeffect-approver
+  labels:
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -166,6 +173,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubeffect-settler
+  labels:
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -200,6 +209,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubeffect-restorer
+  labels:
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -242,6 +253,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: kubeffect-operator
+  labels:
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io
@@ -329,6 +342,7 @@ metadata:
   name: kubeffect-policy-viewer
   labels:
     rbac.authorization.k8s.io/aggregate-to-view: 'true'
+    app.kubernetes.io/name: kubeffect
 rules:
 - apiGroups:
   - kubeffect.io

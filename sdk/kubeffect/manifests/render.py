@@ -8,6 +8,9 @@ from kubeffect.manifests.admission import admission_policy, mirror_policy
 from kubeffect.manifests.crds import crds
 from kubeffect.manifests.roles import part_of_view, roles
 
+# The chart's label too, so that one command finds these however they were installed.
+_LABELS = {"app.kubernetes.io/name": "kubeffect"}
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
@@ -22,7 +25,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def files() -> dict[str, list[Json]]:
     """In the order to apply them. Rules come first, so that no Effect is ever without them."""
-    return {
+    groups = {
         # The Effect's is last, since `install` takes its being in force for that of all.
         "admission-policy.yaml": [
             *run_rules.admission_policy(),
@@ -33,6 +36,12 @@ def files() -> dict[str, list[Json]]:
         **{f"{crd['spec']['names']['plural']}.yaml": [crd] for crd in crds()},
         "roles.yaml": [*roles(), part_of_view()],
     }
+    return {name: [_labelled(each) for each in group] for name, group in groups.items()}
+
+
+def _labelled(resource: Json) -> Json:
+    metadata = resource["metadata"]
+    return resource | {"metadata": metadata | {"labels": metadata.get("labels", {}) | _LABELS}}
 
 
 def resources() -> list[Json]:
