@@ -1,4 +1,4 @@
-# One image for the operator, the verifiers, the proxy and the command line.
+# One image for the operator, the verifiers, the proxy, the inbox and the command line.
 # The base needs glibc, a shell, and Python 3.11 or newer as `python3`, with venv.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim
 
@@ -6,7 +6,7 @@ FROM ${BASE_IMAGE} AS build
 COPY . /src
 RUN python3 -m venv /opt/kubeffect \
  && /opt/kubeffect/bin/pip install --no-cache-dir --no-compile --disable-pip-version-check \
-      --constraint /src/constraints.txt '/src[operator,proxy,verifiers]' \
+      --constraint /src/constraints.txt '/src[inbox,operator,proxy,verifiers]' \
  && /opt/kubeffect/bin/pip uninstall --yes pip setuptools
 # A read-only root keeps no bytecode, so compile it now. Of the huge generated Kubernetes client,
 # only the part that an import reaches.

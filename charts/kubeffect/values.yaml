@@ -7,7 +7,7 @@ image:
   # A digest (sha256:...) takes the place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
-# For the operator's pods. Verifier pods use those of the ServiceAccount that they run as.
+# For the operator's and the inbox's pods. Verifier pods use those of the ServiceAccount that they run as.
 imagePullSecrets: []
 
 # The namespaces to serve, which must exist. The operator gets no rights in others. Empty means all.
@@ -76,6 +76,70 @@ verifier:
   topologySpreadConstraints: []
   # runAsNonRoot is always set.
   podSecurityContext: {}
+
+# The web page for people who have no kubectl: see docs/guides/inbox.md.
+inbox:
+  enabled: false
+  # Required. The address that people open, such as https://inbox.example.com.
+  url: ""
+  oidc:
+    # Both are required. The client's redirect URI is `url` with /auth/callback.
+    issuer: ""
+    clientId: ""
+    # Secrets in the release's namespace. Restart the inbox after you change what one holds.
+    # The client's secret. Empty means a public client.
+    clientSecret:
+      name: ""
+      key: clientSecret
+    # The issuer's CA, if it is not a public one.
+    caSecret:
+      name: ""
+      key: ca.crt
+    # Besides openid.
+    scopes: [email, profile]
+  # Off, each person's ID token is passed on, and the API server must trust its issuer.
+  # On, the inbox may impersonate these users and groups, with ALL of their rights in the cluster.
+  impersonate:
+    enabled: false
+    # As the cluster knows them, with any prefix.
+    users: []
+    groups: []
+    usernameClaim: email
+    usernamePrefix: ""
+    groupsClaim: groups
+    groupsPrefix: ""
+  # The namespaces to show. Empty means those of `namespaces` above.
+  namespaces: []
+  # The URL of a database role with the job `viewer`. Empty shows only the mirrors of rows.
+  databaseSecret:
+    name: ""
+    key: uri
+  # For the host of `url`. It must let uploads of 33 MiB through.
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    # Empty if the controller has the certificate already.
+    tlsSecretName: ""
+  # With networkPolicy.enabled below, which also gives the API server's and the database's addresses.
+  networkPolicy:
+    # Required then. Peers, as in a NetworkPolicy's `from`, such as your ingress controller.
+    from: []
+    # The issuer's peers and ports. No peer means any.
+    issuerTo: []
+    issuerPorts: [443]
+  # "[::]" where pods have IPv6 addresses.
+  listenAddress: 0.0.0.0
+  # The limit has room for 10,000 doubts, and for files that decide them.
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+    limits: {memory: 1Gi}
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
 
 # Needs the Prometheus Operator. `labels` are those by which your Prometheus selects it.
 serviceMonitor:

@@ -1,5 +1,6 @@
 """The chart, and the programs that read it."""
 
+import json
 import subprocess
 
 import yaml
@@ -28,7 +29,7 @@ def template(values, helm=HELM_4, check=True):
     return run(
         *(binaries.fetch(helm) / "helm", "template", "kubeffect", CHART, "--values=-"),
         *("--namespace=kubeffect-system", f"--kube-version={binaries.KUBERNETES_VERSION}"),
-        input=yaml.safe_dump({"image": {"repository": IMAGE}} | values),
+        input=json.dumps({"image": {"repository": IMAGE}} | values),
         check=check,
     )
 

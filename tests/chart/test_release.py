@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 
 SYSTEM = "kubeffect-system"
 OPERATOR = f"system:serviceaccount:{SYSTEM}:kubeffect-operator"
+KEPT = "crd,validatingadmissionpolicy,validatingadmissionpolicybinding,clusterrole"
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +106,7 @@ def admin(request, plane, namespaces):
     admin.follow("Uninstall", "--ignore-not-found")
     admin.follow("Remove everything")
     admin.shell("kubectl -n shop delete rolebindings --all")
-    assert "kubeffect" not in admin.shell("kubectl get crd,validatingadmissionpolicy,clusterrole")
+    assert "kubeffect" not in admin.shell(f"kubectl get {KEPT}")
 
 
 def lose_a_reply(ledger, sent):
@@ -195,6 +196,40 @@ def test_the_chart_adopts_what_kubeffect_install_made(admin):
 
     with pytest.raises(kubeffect.AmbiguousEffect):
         refund("lost")
+
+
+def test_what_kubeffect_install_made_is_removed_by_the_same_command(admin):
+    install(admin.client.target)
+
+    admin.follow("Remove everything")
+
+    assert "kubeffect" not in admin.shell(f"kubectl get {KEPT}")
+
+
+@pytest.mark.parametrize("admin", [HELM_3, HELM_4], indirect=True)
+def test_a_release_from_before_the_inbox_upgrades_with_its_old_values_and_can_add_it(
+    admin, tmp_path
+):
+    chart = shutil.copytree(CHART, tmp_path / "charts/kubeffect")
+    shutil.rmtree(chart / "templates/inbox")
+    (chart / "templates/NOTES.txt").unlink()
+    values = yaml.safe_load((chart / "values.yaml").read_text())
+    del values["inbox"]
+    (chart / "values.yaml").write_text(yaml.safe_dump(values))
+    admin.follow("Install the chart", cwd=tmp_path)
+    upgrade = f"helm upgrade kubeffect charts/kubeffect -n {SYSTEM}"
+    adding = "--set inbox.enabled=true,inbox.url=https://inbox.example.com "
+    adding += "--set inbox.oidc.issuer=https://login.example.com,inbox.oidc.clientId=inbox"
+
+    assert "inbox" not in admin.shell(f"{upgrade} --reuse-values")
+    refusal = admin.shell(f"{upgrade} --reuse-values {adding} 2>&1", check=False)
+    assert "Upgrade with --reset-then-reuse-values" in refusal
+    assert "inbox" not in admin.shell(f"kubectl get deployments -n {SYSTEM}")
+
+    notes = admin.shell(f"{upgrade} --reset-then-reuse-values {adding}")
+
+    assert "https://inbox.example.com/auth/callback" in notes
+    eventually(lambda: "kubeffect-inbox" in admin.shell(f"kubectl get pods -n {SYSTEM}"))
 
 
 def test_the_api_server_takes_every_option_and_gives_workers_their_own_priority(admin):

@@ -28,5 +28,5 @@ def test_the_image_runs_unprivileged_and_leaves_the_local_cluster_out(site):
 
     assert (found["user"], found["readOnly"]) == ([65532, 65532], True)
     assert found["verifier"]
-    assert {"kopf", "httpx", "uvicorn"} <= set(found["packages"])
-    assert not {"py-rattler", "py_rattler", "cryptography", "mcp", "pip"} & set(found["packages"])
+    assert {"authlib", "kopf", "httpx", "uvicorn"} <= set(found["packages"])
+    assert not {"py-rattler", "py_rattler", "mcp", "pip"} & set(found["packages"])

@@ -105,6 +105,36 @@ def test_the_proxy_says_that_it_needs_an_extra_and_that_one_is_enough(
     assert "protected as stripe.charge" in environment.run(*command, "--check").stdout
 
 
+def test_the_inbox_says_that_it_needs_an_extra_and_that_one_is_enough(
+    without_extras, artifacts, tmp_path
+):
+    done = without_extras.run("kubeffect", "inbox", "--no-browser", check=False, KUBECONFIG="none")
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert "pip install" in done.stderr
+
+    environment = Environment(tmp_path)
+    environment.install("--no-deps", artifacts["wheel"])
+    environment.borrow_dependencies("inbox")
+    environment.run("python", "-c", "import kubeffect.inbox.server, kubeffect.inbox.signin.oidc")
+    for folder in ("kubeffect/inbox/templates", "kubeffect/inbox/static"):
+        installed = {file.name for file in (environment.packages / folder).iterdir()}
+        assert installed == {file.name for file in (ROOT / "sdk" / folder).iterdir()}
+
+
+def test_nothing_but_the_running_inbox_loads_its_extra(tmp_path):
+    code = """if True:
+        import sys, kubeffect, kubeffect.cli
+        kubeffect.Ledger, kubeffect.protect
+        for arguments in (["--help"], ["inbox", "--help"]):
+            kubeffect.cli.main(arguments, standalone_mode=False)
+        print(*sys.modules)
+    """
+    printed = run(sys.executable, "-c", code, cwd=tmp_path).stdout.split()
+    assert "kubeffect.cli.inbox" in printed
+    extra = {"authlib", "httpx2", "itsdangerous", "jinja2", "python_multipart", "starlette"}
+    assert not {*extra, "uvicorn", "kubeffect.inbox"} & set(printed)
+
+
 def test_a_database_url_needs_its_extra_and_the_operators_brings_it(
     without_extras, artifacts, tmp_path
 ):

@@ -42,3 +42,30 @@ labels:
 {{- printf "%s:%s" $repository ($image.tag | default .Chart.AppVersion) }}
 {{- end }}
 {{- end }}
+
+{{/* A NetworkPolicy's egress rule. Takes TCP ports, and peers, of which none means any. */}}
+{{- define "kubeffect.egress" -}}
+- ports:
+    {{- range first . }}
+    - {port: {{ int . }}, protocol: TCP}
+    {{- end }}
+  {{- with last . }}
+  to:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* The rules for DNS, the API server and the database. Takes the root, and whether there is a database. */}}
+{{- define "kubeffect.egressToStores" -}}
+{{- $policy := (first .).Values.networkPolicy }}
+{{- $apiServer := list }}
+{{- range $policy.apiServerCidrs }}
+{{- $apiServer = append $apiServer (dict "ipBlock" (dict "cidr" .)) }}
+{{- end -}}
+# Some managed clusters give pods the API server's name in place of its address.
+- ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+{{ include "kubeffect.egress" (list $policy.apiServerPorts $apiServer) }}
+{{- if last . }}
+{{ include "kubeffect.egress" (list $policy.databasePorts $policy.databaseTo) }}
+{{- end }}
+{{- end }}

@@ -16,26 +16,5 @@ spec:
         {{- toYaml . | nindent 8 }}
   {{- end }}
   egress:
-    # Some managed clusters give pods the API server's name in place of its address.
-    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    - ports:
-        {{- range .Values.networkPolicy.apiServerPorts }}
-        - {port: {{ int . }}, protocol: TCP}
-        {{- end }}
-      {{- with .Values.networkPolicy.apiServerCidrs }}
-      to:
-        {{- range . }}
-        - ipBlock: {cidr: {{ quote . }}}
-        {{- end }}
-      {{- end }}
-    {{- if .Values.postgres.secret.name }}
-    - ports:
-        {{- range .Values.networkPolicy.databasePorts }}
-        - {port: {{ int . }}, protocol: TCP}
-        {{- end }}
-      {{- with .Values.networkPolicy.databaseTo }}
-      to:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-    {{- end }}
+    {{- include "kubeffect.egressToStores" (list . .Values.postgres.secret.name) | nindent 4 }}
 {{- end }}
