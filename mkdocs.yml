@@ -44,6 +44,7 @@ nav:
       - guides/postgres-move.md
       - guides/capacity.md
       - guides/doubts.md
+      - guides/inbox.md
       - guides/runbook.md
   - Reference:
       - reference/effect.md
@@ -53,6 +54,7 @@ nav:
       - reference/effectrun.md
       - reference/python.md
       - reference/cli.md
+      - reference/inbox.md
       - reference/proxy.md
       - reference/exec.md
       - reference/mcp.md
