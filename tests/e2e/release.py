@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 
 NAME, NAMESPACE = "kubeffect", "kubeffect-system"
 _OURS = "kubeffect.io/e2e"
+_OF_THE_OPERATOR = {"labelSelector": "app.kubernetes.io/name=kubeffect"}
 _HELM = "kubernetes-helm==4.2.0"
 
 
@@ -75,7 +76,8 @@ class Release:
         eventually(finished, 240)
 
     def pods(self):
-        return list(self._admin.items(path_of("/api/v1", NAMESPACE, "pods")))
+        """The operator's."""
+        return list(self._admin.items(path_of("/api/v1", NAMESPACE, "pods"), _OF_THE_OPERATOR))
 
     @contextmanager
     def flag(self, flag):
@@ -92,5 +94,6 @@ class Release:
             self.install(flags=["--force-conflicts"])
 
     def _deployment(self):
-        (deployment,) = self._admin.items(path_of("/apis/apps/v1", NAMESPACE, "deployments"))
+        path = path_of("/apis/apps/v1", NAMESPACE, "deployments")
+        (deployment,) = self._admin.items(path, _OF_THE_OPERATOR)
         return deployment
