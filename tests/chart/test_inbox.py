@@ -1,6 +1,7 @@
 """The chart's inbox: what it renders, what it refuses, and what its account may do."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -11,7 +12,8 @@ from kubeffect.inbox.signin.oidc import SECRET_VARIABLE
 from kubeffect.store.target import DATABASE_VARIABLE
 from tests.chart.helm import CHART, HELM_3, HELM_4, container, documents, render, template, the
 from tests.chart.test_drift import drift
-from tests.docs.pages import read
+from tests.docs.pages import blocks, read, section
+from tests.docs.test_commands import shell
 from tests.support.waiting import eventually
 
 NAME = "kubeffect-inbox"
@@ -243,3 +245,23 @@ def test_its_account_can_only_impersonate_those_who_are_listed(space, most):
             assert "cannot impersonate" in listing(*names)
     finally:
         space.kubectl("delete", "-f-", stdin=text)
+
+
+def test_the_guides_steps_give_the_inbox_its_secret_and_its_groups_their_roles(space, tmp_path):
+    steps = section(read("docs/guides/inbox.md"), "Set it up in a cluster")
+    first, second = (yaml.safe_load(block)["inbox"] for block in blocks(steps, "yaml"))
+    script = re.sub(r"-n \S+", f"-n {space.name}", "".join(blocks(steps, "sh")))
+    (tmp_path / "client-secret").write_text("s3cret")
+
+    shell(
+        script, tmp_path, space.environment(None) | {"PATH": f"{space.cluster.kubectl.parent}:/bin"}
+    )
+    rendered = of_the_inbox(render({"inbox": first | second}))
+
+    (variable,) = container(rendered)["env"]
+    secret = variable["valueFrom"]["secretKeyRef"]
+    assert secret["key"] in space.kubectl("get", "secret", secret["name"], "-oyaml").stdout
+    settings = loaded(rendered, tmp_path)
+    assert f"`{settings.url}/auth/callback`" in steps
+    bindings = json.loads(space.kubectl("get", "rolebindings", "-ojson").stdout)["items"]
+    assert {each["subjects"][0]["name"] for each in bindings} == set(settings.impersonate.groups)

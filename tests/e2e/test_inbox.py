@@ -34,7 +34,7 @@ def visit(release, site):
         own = "--selector=kubernetes.io/service-name=kubeffect-inbox"
         address = "--output=jsonpath={.items[*].endpoints[*].addresses[*]}"
         pod = eventually(lambda: release.kubectl("get", "endpointslices", own, address))
-        yield partial(site.post, "staff", pod=pod)
+        yield partial(site.post, "staff", address=pod)
     finally:
         release.install()
         release.kubectl("delete", "secret", site.name)

@@ -49,10 +49,10 @@ class Provider(BaseHTTPRequestHandler):
 
 
 class Ingress(httpx.HTTPTransport):
-    pod = None
+    address = None
 
     def handle_request(self, request):
-        url = request.url.copy_with(scheme="http", host=self.pod, port=8080)
+        url = request.url.copy_with(scheme="http", host=self.address, port=8080)
         return super().handle_request(
             httpx.Request(request.method, url, headers=request.headers, stream=request.stream)
         )
@@ -76,10 +76,10 @@ def start_provider():
 provider, browser = start_provider(), httpx.Client(base_url=URL, transport=Ingress(), timeout=50)
 
 
-def answer(pod=None, path=None, sign_in=None, form=None, file=None, follow=True):
-    if pod is None:
+def answer(address=None, path=None, sign_in=None, form=None, file=None, follow=True):
+    if address is None:
         return provider
-    Ingress.pod = pod
+    Ingress.address = address
     if sign_in:
         asked = httpx.URL(browser.get("/auth/login").headers["location"]).params
         claims.update(sign_in, nonce=asked["nonce"])
