@@ -13,6 +13,8 @@ spec:
     - {decision: Allow}
   lease: 5s
   verification: {verifier: stripe, when: OnDoubt, schedule: [1s, 10s, 1m]}
+  links:
+    - {title: Find it in Stripe, url: "https://dashboard.stripe.example/search?query={order.id}"}
 ---
 apiVersion: kubeffect.io/v1alpha1
 kind: EffectPolicy
@@ -36,3 +38,5 @@ spec:
   record: [order.id]
   lease: 5s
   verification: {verifier: carrier, when: OnDoubt, schedule: [1s, 10s, 1m]}
+  links:
+    - {title: Find it at the carrier, url: "https://portal.carrier.example/orders/{order.id}"}
