@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import socket
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kubeffect.errors import SetupError
@@ -36,3 +37,12 @@ class Address:
 
     def url(self, listener: socket.socket) -> str:
         return f"http://{self.host}:{listener.getsockname()[1]}"
+
+
+def allow_many_connections() -> None:
+    """The usual soft limit is 1,024 files."""
+    import resource  # Only servers need it, and not every system has it.
+
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

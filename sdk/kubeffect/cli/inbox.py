@@ -42,6 +42,8 @@ def inbox(
 
     On your own machine it acts as you, and prints a link that only you should have.
     """
+    if file and (target.as_user or target.as_groups):
+        raise click.UsageError("With --config each person acts as themselves. Leave out --as.")
     from kubeffect.inbox import config, server
 
     log_to_stderr("inbox")

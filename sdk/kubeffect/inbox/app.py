@@ -1,5 +1,6 @@
 """The routes, and the one path that every page's request takes."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -7,12 +8,13 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from kubeffect.core.messages.display import visible
 from kubeffect.errors import EffectError, SetupError
 from kubeffect.inbox import guards
 from kubeffect.inbox.pages import bulk, decide, effect, lookup, queue, run
@@ -20,6 +22,8 @@ from kubeffect.inbox.problems import Problem, explain
 from kubeffect.inbox.rendering import render
 from kubeffect.inbox.visit import Inbox, Visit
 from kubeffect.store.errors import StoreError
+
+log = logging.getLogger("kubeffect")
 
 Handler = Callable[[Visit], Response]
 
@@ -52,7 +56,7 @@ def build(inbox: Inbox) -> ASGIApp:
         *inbox.sign_in.routes(),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
-    handlers = dict.fromkeys((Problem, HTTPException, Exception), _show_problem)
+    handlers = dict.fromkeys((Problem, HTTPException, ClientDisconnect, Exception), _show_problem)
     app = Starlette(routes=routes, exception_handlers=handlers)
     app.router.redirect_slashes = False  # Behind an ingress it would lead to http://.
     return guards.Guard(app, inbox.sign_in)
@@ -64,10 +68,11 @@ async def _serve(inbox: Inbox, handler: Handler, request: Request, limit: int) -
         guards.require_own_origin(request, sign_in)
     session = await sign_in.session_of(request)
     async with AsyncExitStack() as open_files:
-        if is_post:
-            guards.require_size(request, limit if session else guards.MAX_FORM_BYTES)
+        if is_post and (session or guards.stated_length(request) <= guards.MAX_UNKNOWN_BYTES):
+            guards.require_size(request, limit)
             parsing = request.form(max_files=1, max_fields=_MAX_FIELDS)
             request.state.form = form = await open_files.enter_async_context(parsing)
+            session = session and await sign_in.session_of(request)  # That may have taken long.
         if session is None:
             can_leave = not (is_post or "hx-request" in request.headers)
             if can_leave and (response := await sign_in.begin(request)):
@@ -83,10 +88,12 @@ async def _serve(inbox: Inbox, handler: Handler, request: Request, limit: int) -
 
 
 def _sign_out(visit: Visit) -> Response:
-    visit.session.end()
     text = "You may still be signed in at your company's provider."
+    log.info("%s signed out", visible(visit.session.user))
     problem = Problem(200, "You have signed out", text, link=("Sign in again", "/auth/login"))
-    return render("problem.html", visit=None, notice=None, problem=problem, typed={})
+    page = render("problem.html", visit=None, notice=None, problem=problem, typed={})
+    visit.inbox.sign_in.sessions.sign_out(visit.session, page)
+    return page
 
 
 async def _show_problem(request: Request, error: Exception) -> Response:

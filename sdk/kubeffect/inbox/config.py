@@ -2,15 +2,17 @@
 
 import ipaddress
 import re
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from kubeffect.api.base import Model
 from kubeffect.manifests import settings_file
 
-_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+SECRET_VARIABLE = "KUBEFFECT_INBOX_CLIENT_SECRET"
+DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def is_loopback(host: str | None) -> bool:
@@ -21,12 +23,15 @@ def is_loopback(host: str | None) -> bool:
 
 
 def _private(url: str) -> str:
-    parts = urlsplit(url)
-    is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#\\]", url) and parts.port != 0
-    is_private = parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
-    if not (is_plain and is_private and parts.hostname):
-        raise ValueError("write it like https://login.example.com. Only loopback may be http://")
-    return url
+    with suppress(ValueError):  # Its text may quote a password.
+        parts = urlsplit(url)
+        is_plain = re.fullmatch(r"[!-~]+", url) and not re.search(r"[@?#\\]", url)
+        is_private = parts.scheme == "https" or (
+            parts.scheme == "http" and is_loopback(parts.hostname)
+        )
+        if is_plain and is_private and parts.hostname and parts.port != 0:
+            return url
+    raise ValueError("write it like https://login.example.com. Only loopback may be http://")
 
 
 def _origin(url: str) -> str:
@@ -34,7 +39,7 @@ def _origin(url: str) -> str:
     parts = urlsplit(_private(url))
     if parts.path.strip("/"):
         raise ValueError("it cannot have a path. Give the inbox a host name of its own")
-    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(_DEFAULT_PORTS[parts.scheme])}"
+    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(DEFAULT_PORTS[parts.scheme])}"
 
 
 def _person(name: str) -> str:
@@ -56,6 +61,13 @@ class Oidc(Model):
     """Besides `openid`."""
     ca_file: Word | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_no_secret(cls, given: object) -> object:
+        if isinstance(given, dict) and "clientSecret" in given:
+            raise ValueError(f"leave out clientSecret, and set the variable {SECRET_VARIABLE}")
+        return given
+
 
 class Impersonation(Model):
     users: tuple[Name, ...] = Field(min_length=1)
@@ -64,6 +76,16 @@ class Impersonation(Model):
     username_prefix: str = ""
     groups_claim: Word = "groups"
     groups_prefix: str = ""
+
+    @model_validator(mode="after")
+    def _names_can_match(self) -> Self:
+        for names, prefix, setting in (
+            (self.users, self.username_prefix, "usernamePrefix"),
+            (self.groups, self.groups_prefix, "groupsPrefix"),
+        ):
+            if stray := next((name for name in names if not name.startswith(prefix)), None):
+                raise ValueError(f"{stray:.200} can never match. It must begin with {setting}")
+        return self
 
 
 class InboxConfig(Model):

@@ -9,6 +9,8 @@ from kubeffect.inbox.problems import Problem
 from kubeffect.inbox.sessions import Session, SignIn, is_same_secret
 
 MAX_FORM_BYTES = 256 * 2**10
+MAX_UNKNOWN_BYTES = 32 * 2**10
+"""What is read from someone with no session, only to show them what they typed."""
 HEALTH_PATH = "/healthz"
 
 _POLICY = (
@@ -59,12 +61,17 @@ def require_own_origin(request: Request, sign_in: SignIn) -> None:
         raise Problem(403, "That came from another site", "Nothing was written.")
 
 
-def require_size(request: Request, limit: int) -> None:
-    """Before any of it is read. The server reads no more than the stated length."""
+def stated_length(request: Request) -> int:
+    """The server reads no more than that."""
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or "transfer-encoding" in request.headers:
         raise Problem(411, "That has no length", "Send it with a Content-Length.")
-    if int(length) > limit:
+    return int(length)
+
+
+def require_size(request: Request, limit: int) -> None:
+    """Before any of it is read."""
+    if stated_length(request) > limit:
         size = f"{limit // 2**20} MiB" if limit > MAX_FORM_BYTES else f"{limit // 2**10} KiB"
         text = f"The limit is {size}, and nothing was written. Send it in smaller parts."
         raise Problem(413, "That is too large", text)

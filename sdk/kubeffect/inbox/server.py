@@ -6,6 +6,7 @@ import socket
 import threading
 import webbrowser
 from collections.abc import Callable
+from functools import partial
 
 import uvicorn
 
@@ -14,14 +15,14 @@ from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
 from kubeffect.inbox import app
 from kubeffect.inbox.config import InboxConfig
+from kubeffect.inbox.connections import Connection
 from kubeffect.inbox.signin.link import LinkSignIn
 from kubeffect.inbox.visit import OPERATOR_SECONDS, Inbox
-from kubeffect.listening import Address
+from kubeffect.listening import Address, allow_many_connections
 from kubeffect.services import query
 
 log = logging.getLogger("kubeffect")
 
-MAX_CONNECTIONS = 1000
 # Longer than a load balancer keeps a connection idle, so that it is the one to close it.
 _IDLE_SECONDS = 620
 
@@ -45,11 +46,14 @@ def run_personal(
             query.require_namespace(ledger.in_namespace(namespace))
         url, where = address.url(listener), ", ".join(namespaces) or "all namespaces"
         log.info("Showing %s as %s. Ctrl-C stops it.", where, visible(ledger.cluster_user()))
-        say(f"{url}/?token={sign_in.token}")
-        if opens_browser:  # Some browsers return only when they are closed.
-            link = f"{url}/?token={sign_in.browser_token}"
-            threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
-        _serve(Inbox(sign_in, namespaces), listener)
+
+        def announce() -> None:
+            say(f"{url}/?token={sign_in.token}")
+            if opens_browser:  # Some browsers return only when they are closed.
+                link = f"{url}/?token={sign_in.browser_token}"
+                threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
+
+        _serve(Inbox(sign_in, namespaces), listener, announce)
 
 
 def run_shared(
@@ -59,24 +63,25 @@ def run_shared(
     from kubeffect.inbox.signin.oidc import OidcSignIn
 
     sign_in = OidcSignIn(ledger, config)
+    _ = ledger.store.cluster.default_namespace  # A bad kubeconfig stops it here, not at a sign-in.
     with address.listen() as listener:
-        log.info("Listening on %s, for %s", address.url(listener), config.url)
-        _serve(Inbox(sign_in, namespaces), listener)
+        announce = partial(log.info, "Listening on %s, for %s", address.url(listener), config.url)
+        _serve(Inbox(sign_in, namespaces), listener, announce)
 
 
-def _serve(inbox: Inbox, listener: socket.socket) -> None:
+def _serve(inbox: Inbox, listener: socket.socket, announce: Callable[[], None]) -> None:
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes what it reads.
+    allow_many_connections()
     config = uvicorn.Config(
         app.build(inbox),
         interface="asgi3",
-        http="h11",  # The other parser takes headers of any size.
+        http=Connection,  # On h11, since the other parser takes headers of any size.
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,  # A query holds a token, a code or a customer's key.
         proxy_headers=False,
         server_header=False,
-        limit_concurrency=MAX_CONNECTIONS,
         timeout_keep_alive=_IDLE_SECONDS,
         timeout_graceful_shutdown=OPERATOR_SECONDS,
     )
@@ -84,6 +89,7 @@ def _serve(inbox: Inbox, listener: socket.socket) -> None:
     # uvicorn hears these only once it has started, and sends them again when it has stopped.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
+    announce()
     server.run([listener])
     if unfinished := inbox.batches.writing():
         log.warning("Stopped part of the way through %d uploads, which can be repeated", unfinished)

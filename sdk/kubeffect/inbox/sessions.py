@@ -13,6 +13,7 @@ from kubeffect.concurrency import wall_time
 from kubeffect.engine.context import LedgerContext
 
 MAX_SESSIONS_EACH = 16
+_SIGNED_OUT = "signed-out"
 
 
 class Notice(NamedTuple):
@@ -48,6 +49,7 @@ class Session:
 
 class SignIn(Protocol):
     can_sign_out: bool
+    sessions: "Sessions"
 
     def routes(self) -> list[BaseRoute]: ...
 
@@ -81,7 +83,18 @@ class Sessions:
             oldest.end()
         self._by_id = {name: each for name, each in self._by_id.items() if each.is_live()}
         self._by_id[name := secrets.token_urlsafe()] = session
-        response.set_cookie(self.cookie, name, secure=self._is_secure, httponly=True)
+        self._set_cookie(response, name)
+
+    def sign_out(self, session: Session, response: Response) -> None:
+        """Any thread may call it."""
+        session.end()
+        self._set_cookie(response, _SIGNED_OUT)
+
+    def has_signed_out(self, request: Request) -> bool:
+        return request.cookies.get(self.cookie) == _SIGNED_OUT
+
+    def _set_cookie(self, response: Response, value: str) -> None:
+        response.set_cookie(self.cookie, value, secure=self._is_secure, httponly=True)
 
 
 def is_same_secret(given: str, known: str) -> bool:

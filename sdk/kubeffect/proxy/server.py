@@ -4,10 +4,8 @@ import asyncio
 import gc
 import logging
 import os
-import resource
 import signal
 import socket
-from contextlib import suppress
 from datetime import timedelta
 
 import uvicorn
@@ -15,7 +13,7 @@ import uvicorn
 from kubeffect.core.policy.evaluation import Denial
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import LedgerUnavailable, SetupError
-from kubeffect.listening import Address
+from kubeffect.listening import Address, allow_many_connections
 from kubeffect.proxy import limits, metrics, traces
 from kubeffect.proxy.app import App
 from kubeffect.proxy.config import ProxyConfig
@@ -47,7 +45,7 @@ def run(
     # These quote what they cannot parse.
     for name in ("python_multipart", "opentelemetry.trace"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    _allow_many_connections()
+    allow_many_connections()
     traces.export_if_configured()
     upstream = Upstream(config)
     server = uvicorn.Server(
@@ -94,13 +92,6 @@ async def _serve(server: uvicorn.Server, listener: socket.socket, upstream: Upst
                 task.cancel()
         await asyncio.wait(unfinished, timeout=_REPORTING_SECONDS)
     await upstream.close()
-
-
-def _allow_many_connections() -> None:
-    """A request takes two, and the usual soft limit is 1,024 files."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _drop_stalled_readers(listener: socket.socket) -> None:

@@ -5,11 +5,12 @@ import os
 import re
 import secrets
 import ssl
+from contextlib import suppress
 
 import httpx
 import yaml
 
-from kubeffect.inbox.signin.oidc import SECRET_VARIABLE
+from kubeffect.inbox.config import SECRET_VARIABLE
 from tests.support.inbox import InboxProcess
 from tests.support.oidc.provider import CLIENT, SECRET
 from tests.support.operator import free_port
@@ -69,7 +70,9 @@ class Person(httpx.Client):
 
     def callback(self, account, path="/bulk"):
         """Where the provider sends them back to, not yet visited."""
-        form = self.get(path, follow_redirects=True)
+        with suppress(KeyError):  # Or the provider would not ask who they are.
+            self.cookies.clear("localhost.local")
+        form = self.get("/auth/login", params={"next": path}, follow_redirects=True)
         assert "/interaction/" in form.url.path, form.text
         resume = self.post(form.url, data={"account": account}).headers["location"]
         return self.get(resume).headers["location"]

@@ -1,9 +1,11 @@
-"""From an ID token's claims to the name that the inbox may impersonate."""
+"""From an ID token to the person whom the cluster sees, and never the inbox itself."""
 
 from collections.abc import Mapping
 
+from kubeffect.engine.context import LedgerContext
 from kubeffect.inbox.config import Impersonation
-from kubeffect.store.target import Impersonated
+from kubeffect.store.errors import SignInFailed, StoreError
+from kubeffect.store.target import Bearer, Impersonated
 
 
 class Refused(Exception):
@@ -33,3 +35,45 @@ def impersonated(claims: Mapping[str, object], settings: Impersonation) -> Imper
     listed = given if isinstance(given, list) else [given]
     groups = {settings.groups_prefix + group for group in listed if isinstance(group, str)}
     return Impersonated(user, tuple(sorted(groups.intersection(settings.groups))))
+
+
+def name_in_cluster(ledger: LedgerContext) -> str:
+    """Of the person whom that ledger acts for. Raises `Refused`, or `StoreError` in an outage."""
+    person = ledger.target.person
+    try:
+        name = ledger.cluster_user()
+    except StoreError as error:
+        reason = error.diagnose().reason
+        if isinstance(person, Impersonated) and reason == "Forbidden":
+            raise Refused(
+                f"The cluster does not let the inbox act for you: {error}. An administrator must "
+                "give the inbox's account the verb `impersonate` on that name."
+            ) from None
+        if isinstance(person, Bearer) and isinstance(error, SignInFailed):
+            raise Refused(f"{error} An administrator must check your account.") from None
+        if isinstance(person, Bearer) and reason == "Unauthorized":
+            raise Refused(
+                "The cluster does not accept your provider's token. Your email address may be "
+                "unverified. If not, an administrator must have the API server trust this issuer "
+                "and client, or set up impersonation."
+            ) from None
+        raise
+    if isinstance(person, Impersonated) and name != person.user:  # A gateway may drop the headers.
+        raise Refused("The cluster ignored the impersonation, and would see the inbox itself.")
+    if name.startswith("system:"):
+        raise Refused(f"The cluster takes you for {name:.200}, which is not a person's name.")
+    return name
+
+
+def require_tokens_to_count(ledger: LedgerContext) -> None:
+    """A gateway that signs in for its clients would make everybody one user, with its rights."""
+    try:
+        ledger.on_behalf_of(Bearer(lambda: "not-a-token")).cluster_user()
+    except StoreError as error:
+        if error.diagnose().reason == "Unauthorized":
+            return
+        raise
+    raise Refused(
+        "The cluster accepts any token from this inbox, so it cannot tell who you are. An "
+        "administrator must connect the inbox straight to the API server."
+    )

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from dataclasses import dataclass
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -10,8 +11,21 @@ from starlette.routing import BaseRoute
 from kubeffect.engine.context import LedgerContext
 from kubeffect.inbox.config import is_loopback
 from kubeffect.inbox.sessions import Session, Sessions, is_same_secret
+from kubeffect.inbox.signin.peer import account_of
 
 _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([a-z0-9.]+))(?::[0-9]+)?")
+
+
+@dataclass(eq=False, kw_only=True)
+class _LinkSession(Session):
+    account: int | None
+    """A browser sends the cookie to every port of this host, and so to other accounts' servers.
+    It is good only from the account that opened the link."""
+
+
+def _account(request: Request) -> int | None:
+    client, server = request.scope["client"], request.scope["server"]
+    return account_of(client, server) if client and server else None
 
 
 class LinkSignIn:
@@ -23,7 +37,7 @@ class LinkSignIn:
         """It works once, since other users can read a browser's command line."""
         self._ledger, self._user = ledger, ledger.cluster_user()
         # Cookies know no ports, and two inboxes must not sign each other out.
-        self._sessions = Sessions(f"kubeffect-inbox-{port}", is_secure=False)
+        self.sessions = Sessions(f"kubeffect-inbox-{port}", is_secure=False)
 
     def routes(self) -> list[BaseRoute]:
         return []
@@ -34,20 +48,25 @@ class LinkSignIn:
         return f"http://{host}" if match and is_loopback(match[1] or match[2]) else None
 
     async def session_of(self, request: Request) -> Session | None:
-        session = None if "token" in request.query_params else self._sessions.of(request)
-        return session if session and session.is_live() else None
+        return None if "token" in request.query_params else self._known(request)
+
+    def _known(self, request: Request) -> Session | None:
+        if not isinstance(session := self.sessions.of(request), _LinkSession):
+            return None
+        return session if session.is_live() and session.account == _account(request) else None
 
     async def begin(self, request: Request) -> Response | None:
-        given, known = request.query_params.get("token", ""), self._sessions.of(request)
+        given = request.query_params.get("token", "")
         # So that the token leaves the address bar.
         response = RedirectResponse(request.url.path, 303)
-        if known and known.is_live():
+        if self._known(request):
             return response
         if self.browser_token and is_same_secret(given, self.browser_token):
             self.browser_token = None
         elif not is_same_secret(given, self.token):
             return None
-        self._sessions.start(Session(self._user, self._ledger), response)
+        session = _LinkSession(self._user, self._ledger, account=_account(request))
+        self.sessions.start(session, response)
         return response
 
     def advice(self) -> str:

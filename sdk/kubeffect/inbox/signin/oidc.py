@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import secrets
 import ssl
 from collections.abc import Iterator
@@ -25,23 +26,29 @@ from kubeffect.concurrency import wall_time
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import SetupError
-from kubeffect.inbox.config import InboxConfig
-from kubeffect.inbox.problems import Problem
+from kubeffect.inbox.config import DEFAULT_PORTS, SECRET_VARIABLE, InboxConfig
+from kubeffect.inbox.problems import Problem, explain
+from kubeffect.inbox.rendering import render
 from kubeffect.inbox.sessions import Session, Sessions
-from kubeffect.inbox.signin.identity import Refused, impersonated
+from kubeffect.inbox.signin.identity import (
+    Refused,
+    impersonated,
+    name_in_cluster,
+    require_tokens_to_count,
+)
 from kubeffect.store.errors import StoreError
 from kubeffect.store.target import Bearer, Impersonated
 
 log = logging.getLogger("kubeffect")
 
-SECRET_VARIABLE = "KUBEFFECT_INBOX_CLIENT_SECRET"
 SESSION_SECONDS = 12 * 3600
 _SIGN_IN_SECONDS = 600
 _PROVIDER_SECONDS = 10
 # A token must outlast the request that it is checked for.
 _REFRESH_AHEAD_SECONDS = 60
 _RETRY_SECONDS = 5
-_MAX_NEXT_LENGTH = 1000
+# It must fit in a cookie, as JSON.
+_NEXT = re.compile(r"/[!#-\[\]-~]{0,999}")
 _LOGIN, _CALLBACK = "/auth/login", "/auth/callback"
 _AGAIN = ("Sign in again", _LOGIN)
 
@@ -57,7 +64,9 @@ class _Tokens:
     def of(cls, reply: dict[str, Any], claims: dict[str, Any] | None) -> Self:
         if not claims:
             raise Refused("The provider sent no ID token. It must allow the scope openid.")
-        ahead = min(_REFRESH_AHEAD_SECONDS, (claims["exp"] - wall_time()) / 2)
+        if (left := claims["exp"] - wall_time()) <= 0:  # Authlib allows for that, by two minutes.
+            raise Refused("Your ID token had expired when it came. Someone must check the clocks.")
+        ahead = min(_REFRESH_AHEAD_SECONDS, left / 2)
         return cls(reply["id_token"], reply.get("refresh_token"), claims, claims["exp"] - ahead)
 
 
@@ -75,16 +84,17 @@ class OidcSignIn:
 
     def __init__(self, ledger: LedgerContext, config: InboxConfig) -> None:
         self._ledger, self._config, url = ledger, config, urlsplit(config.url)
-        self._host, self._is_secure = url.netloc, url.scheme == "https"
-        self._sessions = Sessions("kubeffect-inbox", is_secure=self._is_secure)
+        self._hosts = url.netloc, url.netloc + DEFAULT_PORTS[url.scheme]
+        self._is_secure, self._tokens_count = url.scheme == "https", False
+        self.sessions = Sessions("kubeffect-inbox", is_secure=self._is_secure)
         oidc = config.oidc
         try:
             tls = ssl.create_default_context(cafile=oidc.ca_file)
         except OSError as error:
             raise SetupError(f"oidc.caFile cannot be used: {error.strerror}.") from None
-        self._checks = {"iss": {"essential": True, "values": [oidc.issuer]}}
         self._client: Any = OAuth().register(
             "oidc",
+            issuer=oidc.issuer,  # The provider's metadata must name it, and so must each token.
             client_id=oidc.client_id,
             client_secret=os.environ.get(SECRET_VARIABLE, "").strip() or None,
             server_metadata_url=f"{oidc.issuer.rstrip('/')}/.well-known/openid-configuration",
@@ -101,7 +111,7 @@ class OidcSignIn:
         state = Middleware(
             SessionMiddleware,
             secret_key=secrets.token_urlsafe(),
-            session_cookie=f"{self._sessions.cookie}-state",
+            session_cookie=f"{self.sessions.cookie}-state",
             max_age=_SIGN_IN_SECONDS,
             https_only=self._is_secure,
         )
@@ -111,31 +121,39 @@ class OidcSignIn:
         ]
 
     def origin(self, host: str) -> str | None:
-        return self._config.url if host == self._host else None
+        return self._config.url if host in self._hosts else None
 
     def advice(self) -> str:
         return "Your session has ended. Sign in again."
 
     async def session_of(self, request: Request) -> Session | None:
-        if not isinstance(session := self._sessions.of(request), _OidcSession):
+        if not isinstance(session := self.sessions.of(request), _OidcSession):
             return None
         async with session.refreshing:  # A refresh token may work only once.
             is_due = wall_time() >= session.tokens.refresh_at
             if is_due and session.is_live() and session.tokens.refresh_token:
                 await self._refresh(session)
-        return session if session.is_active() else None
+            if not session.is_active():
+                session.end()  # Or one that they could not sign out of might come back.
+        return session if session.is_live() else None
 
     async def begin(self, request: Request) -> Response:
         here = request.url.replace(scheme="", netloc="")
         login = request.url.replace(scheme="", netloc="", path=_LOGIN)
-        return RedirectResponse(login.replace_query_params(next=str(here)), 303)
+        url = str(login.replace_query_params(next=str(here)))
+        if self.sessions.cookie not in request.cookies:
+            return RedirectResponse(url, 303)
+        # This may be a search form, which the content security policy lets lead to no other site.
+        problem = Problem(401, "Your session has ended", "Signing you in.", link=(_AGAIN[0], url))
+        page = render("problem.html", 401, visit=None, notice=None, problem=problem, typed={})
+        page.headers["Refresh"] = f"0; url={url}"
+        return page
 
     async def _login(self, request: Request) -> Response:
         path = request.query_params.get("next", "")
-        is_ours = path.startswith("/") and len(path) <= _MAX_NEXT_LENGTH
-        request.session["next"] = path if is_ours else "/"
+        request.session["next"] = path if _NEXT.fullmatch(path) else "/"
         # Someone who has signed out, or was refused, may want another account.
-        asked = {} if path else {"prompt": "login"}
+        asked = {"prompt": "login"} if not path or self.sessions.has_signed_out(request) else {}
         with _explained():
             response: Response = await self._client.authorize_redirect(
                 request, self._config.url + _CALLBACK, **asked
@@ -144,10 +162,12 @@ class OidcSignIn:
 
     async def _callback(self, request: Request) -> Response:
         with _explained():
-            reply = await self._client.authorize_access_token(request, claims_options=self._checks)
+            reply = await self._client.authorize_access_token(request)
             session = await run_in_threadpool(self._open, _Tokens.of(reply, reply.get("userinfo")))
         response = RedirectResponse(self._config.url + request.session.pop("next", "/"), 303)
-        self._sessions.start(session, response)
+        if replaced := self.sessions.of(request):
+            replaced.end()
+        self.sessions.start(session, response)
         log.info("%s signed in", visible(session.user))
         return response
 
@@ -157,20 +177,12 @@ class OidcSignIn:
 
     def _open(self, tokens: _Tokens) -> _OidcSession:
         person = self._person(tokens)
+        if not (person or self._tokens_count):
+            require_tokens_to_count(self._ledger)
+            self._tokens_count = True
         ledger = self._ledger.on_behalf_of(person or Bearer(lambda: session.tokens.id_token))
         session = _OidcSession("", ledger, wall_time() + SESSION_SECONDS, tokens=tokens)
-        try:
-            session.user = ledger.cluster_user()
-        except StoreError as error:
-            found = error.diagnose()
-            if found.reason == "Unauthorized" and person is None:
-                raise Refused(
-                    "The cluster does not accept your provider's token. An administrator must have "
-                    "the API server trust this issuer and client, or set up impersonation."
-                ) from None
-            raise Refused(found.message) from None
-        if person and session.user != person.user:  # A gateway may drop the headers.
-            raise Refused("The cluster ignored the impersonation, and would see the inbox itself.")
+        session.user = name_in_cluster(ledger)
         return session
 
     async def _refresh(self, session: _OidcSession) -> None:
@@ -180,24 +192,35 @@ class OidcSignIn:
             reply = await client.fetch_access_token(
                 grant_type="refresh_token", refresh_token=old.refresh_token
             )
-            claims = await client.parse_refreshed_id_token(reply, old.claims, self._checks)
+            claims = await client.parse_refreshed_id_token(reply, old.claims)
             new = _Tokens.of({"refresh_token": old.refresh_token, **reply}, claims)
-            if self._person(new) == self._person(old):
-                session.tokens = new
-                return
-        except (httpx2.HTTPError, ValueError) as error:
-            log.warning("The provider did not renew a token: %s", type(error).__name__)
-            old.refresh_at = wall_time() + _RETRY_SECONDS
+            if self._person(new) != self._person(old):
+                raise Refused("Their name or their groups have changed.")
+            session.tokens = new
+            if isinstance(person := session.ledger.target.person, Bearer):
+                # The old ledger would send the old token, with its name and groups, to its end.
+                session.ledger = await run_in_threadpool(self._same_person, session, person)
+            return
+        except (httpx2.HTTPError, ValueError, StoreError) as error:
+            log.warning("A token was not renewed: %s", type(error).__name__)
+            session.tokens.refresh_at = wall_time() + _RETRY_SECONDS
             return
         except (AuthlibBaseError, Refused) as error:
             log.info("%s must sign in again: %s", visible(session.user), _cause(error))
         session.end()
 
+    def _same_person(self, session: Session, bearer: Bearer) -> LedgerContext:
+        if name_in_cluster(ledger := self._ledger.on_behalf_of(bearer)) != session.user:
+            raise Refused("Their name has changed.")
+        return ledger
+
 
 def _cause(error: Exception) -> str:
     """A provider's description may quote a code or a token, and a link's author may have set it."""
-    code = error.error if isinstance(error, AuthlibBaseError) else None
-    return visible(f"{code:.64}" if code else str(error) if isinstance(error, Refused) else "")
+    if isinstance(error, Refused):
+        return visible(str(error))
+    code = str(error.error) if isinstance(error, AuthlibBaseError) else ""
+    return code if re.fullmatch(r"\w{1,64}", code, re.ASCII) else "an error"
 
 
 @contextmanager
@@ -207,6 +230,10 @@ def _explained() -> Iterator[None]:
     except Refused as error:
         log.warning("A sign-in was refused: %s", _cause(error))
         raise Problem(403, "You cannot use this inbox", str(error), link=_AGAIN) from None
+    except StoreError as error:
+        found = explain(error)
+        log.warning("The cluster could not be asked about a sign-in: %s", visible(found.text))
+        raise Problem(503, "The cluster is not available", found.text, link=_AGAIN) from None
     except AuthlibBaseError as error:
         log.warning("A sign-in failed: %s", _cause(error))
         text = (

@@ -13,7 +13,7 @@ from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.run import STEP_LABEL_PREFIX, EffectRun
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.store.deadline import TIMEOUT, Deadline
-from kubeffect.store.errors import Conflict, ListExpired, Unreadable
+from kubeffect.store.errors import Conflict, ListExpired, SignInFailed, Unreadable
 from kubeffect.store.kubernetes import access, events, ledger_note
 from kubeffect.store.kubernetes.client import MERGE_PATCH, Client, parse_object, path_of
 from kubeffect.store.kubernetes.errors import ApiError, ignoring
@@ -77,6 +77,8 @@ class KubernetesStore:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         reply = self.client.send("POST", reviews, json.dumps(review).encode(), timeout=timeout)
         info = parse_object(reply)["status"]["userInfo"]
+        if not info.get("username"):  # As with an ID token whose claim is empty.
+            raise SignInFailed("The API server takes the token, but finds no user name in it.")
         self.bound_pod = _bound_pod(info.get("extra", {}))
         return config, info["username"]
 
