@@ -104,6 +104,6 @@ def test_the_code_of_the_guide_to_resuming_is_the_shops_own():
     )
     quoted = blocks(read(RESUME_PAGE), "python")
 
-    assert len(quoted) == 5
+    assert len(quoted) == 4
     for block in quoted:
         assert any(textwrap.indent(block, " " * depth) in source for depth in (0, 12)), block
