@@ -171,6 +171,23 @@ def test_a_decision_on_a_row_is_the_persons_own(office, site, way):
     assert sum("dryRun" not in each["requestURI"] for each in writes) >= 2
 
 
+def test_each_tab_is_told_what_came_of_its_own_decision(office, site):
+    resolver = office.member("passing", "resolver", site.ours)
+    paths = [path_of(site.ours, doubt(site.ours)) for _ in range(2)]
+    for path in paths:
+        form = {name: field_of(resolver.get(path), name) for name in ("csrf", "stamp")}
+        form |= {"do": "resolve", "outcome": "unknown", "reason": "I looked."}
+        assert resolver.post(path, data=form).status_code == 303
+    assert resolver.post(path, data=form).status_code == 409
+
+    assert ["Recorded: " in resolver.get(path).text for path in paths * 2] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
 @both_ways
 @pytest.mark.parametrize("store", ["ours", "plain"])
 def test_a_viewer_decides_nothing_even_by_hand(office, site, way, store):

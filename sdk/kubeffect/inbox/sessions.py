@@ -31,8 +31,8 @@ class Session:
     """It acts as them."""
     ends_at: float = math.inf
     csrf: str = field(default_factory=secrets.token_urlsafe)
-    notice: tuple[str, Notice] | None = None
-    """For the next visit to that path."""
+    notices: dict[str, Notice] = field(default_factory=dict)
+    """For the next visit to each path."""
     namespace: str = ""
     """The last that they chose, if they may not see all."""
 

@@ -17,6 +17,7 @@ from kubeffect.services.queue.live import LiveQueues
 
 OPERATOR_SECONDS = 20
 """How long a request waits for the operator. An ingress often gives up after 30."""
+_MAX_NOTICES = 64
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,16 @@ class Visit:
         return allowed
 
     def render(self, template: str, status: int = 200, **context: object) -> Response:
-        session, notice = self.session, None
-        if session.notice and session.notice[0] == self.request.url.path and not self.is_refresh:
-            (_, notice), session.notice = session.notice, None
+        is_visit = self.request.method == "GET" and not self.is_refresh
+        notice = self.session.notices.pop(self.request.url.path, None) if is_visit else None
         return render(template, status, **{"visit": self, "notice": notice, **context})
 
     def redirect(self, url: str, notice: Notice | None = None) -> Response:
-        self.session.notice = (url.partition("?")[0], notice) if notice else None
+        if notice:
+            notices = self.session.notices
+            notices[url.partition("?")[0]] = notice
+            for unvisited in list(notices)[:-_MAX_NOTICES]:
+                notices.pop(unvisited, None)
         if self.is_refresh:
             return Response(headers={"HX-Redirect": url})
         return RedirectResponse(url, 303)
