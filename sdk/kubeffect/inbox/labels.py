@@ -49,7 +49,7 @@ def of_answer(answer: Answer) -> str:
     if (headline := HEADLINES.get(answer.reason)) is None:
         return answer.message
     is_proof = answer.verdict is not Verdict.INDETERMINATE
-    return f"{headline}." if is_proof else f"{headline}. That is no proof either way."
+    return f"{headline}." if is_proof else f"{headline}. That is no proof."
 
 
 def of_change(stamp: Stamp, effect: Effect) -> str | None:
