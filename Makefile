@@ -57,7 +57,7 @@ docs: .venv/installed ## Build the manual into site/, and fail on a broken link
 generate: .venv/installed ## Rewrite the files that come from the models
 	$(BIN)/python -m tools.generate
 
-picture: .venv/installed ## Redraw the README's picture from real output
+picture: .venv/installed ## Redraw the README's pictures from real output
 	$(BIN)/python -m tools.picture
 
 bench: .venv/installed ## Measure, and write the figures into docs/reference/performance.md

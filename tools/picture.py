@@ -1,4 +1,4 @@
-"""Redraws docs/on-call.svg from what `list` and `show` print on a throwaway cluster."""
+"""Redraws docs/on-call.svg from what `list` and `show` print, and then docs/inbox.png."""
 
 import os
 import pty
@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import kubeffect
 from kubeffect.local.cluster import LocalCluster
+from tools import inbox_picture
 
 PICTURE = Path(__file__).parents[1] / "docs" / "on-call.svg"
 
@@ -50,15 +52,22 @@ _COLOURS = {"31": "#ff7b72", "32": "#7ee787", "33": "#f2cc60", "34": "#79c0ff", 
 _COLUMN, _LINE, _MARGIN = 7.8, 18, 16
 
 
-def _transcript(cluster: LocalCluster) -> list[str]:
-    path = f"{cluster.kubectl.parent}{os.pathsep}{os.defpath}"
-    environment = {"KUBECONFIG": str(cluster.kubeconfig), "PATH": path}
-    environment["KUBECACHEDIR"] = str(cluster.directory / "cache")
+def _environment(cluster: LocalCluster) -> dict[str, str]:
+    return {
+        "KUBECONFIG": str(cluster.kubeconfig),
+        "KUBECACHEDIR": str(cluster.directory / "cache"),
+        "PATH": f"{cluster.kubectl.parent}{os.pathsep}{os.defpath}",
+    }
 
-    def kubectl(words: str, stdin: str = "") -> None:
-        command = [str(cluster.kubectl), *words.split()]
-        subprocess.run(command, input=stdin, text=True, env=environment, check=True)
 
+def _kubectl(cluster: LocalCluster, words: str, stdin: str = "") -> None:
+    command = [str(cluster.kubectl), *words.split()]
+    subprocess.run(command, input=stdin, text=True, env=_environment(cluster), check=True)
+
+
+def _open_shop(cluster: LocalCluster) -> kubeffect.Ledger:
+    """Gives a worker's ledger, once each of the calls needs a person."""
+    kubectl = partial(_kubectl, cluster)
     kubectl("create namespace shop")
     kubectl("config set-context --current --namespace shop")
     kubectl("create serviceaccount worker")
@@ -77,6 +86,10 @@ def _transcript(cluster: LocalCluster) -> list[str]:
     time.sleep(5)  # Or every age would be nought.
     if len(ledger.list(needs_attention=True)) != len(_CALLS):
         raise SystemExit("Not every call left an Effect that needs attention.")
+    return ledger
+
+
+def _transcript(environment: dict[str, str]) -> list[str]:
     lines = []
     for command in ("kubectl effect list", "kubectl effect show refund:1041"):
         lines += [f"\x1b[32m$\x1b[0m \x1b[1m{command}\x1b[0m"]
@@ -130,7 +143,9 @@ def main() -> None:
         cluster = LocalCluster(Path(directory) / "cluster")
         try:
             cluster.up()
-            PICTURE.write_text(_svg(_transcript(cluster)))
+            ledger, environment = _open_shop(cluster), _environment(cluster)
+            PICTURE.write_text(_svg(_transcript(environment)))
+            inbox_picture.draw(ledger, partial(_kubectl, cluster), environment, Path(directory))
         finally:
             cluster.down()
 
