@@ -49,7 +49,7 @@ def search(page, words, last_key):
 def tab_to(page, target):
     for _ in range(30):
         page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
+        if target.and_(page.locator(":focus")).count():
             return
     pytest.fail(f"Tab does not reach {target}")
 
@@ -58,6 +58,7 @@ def test_a_whole_decision_by_keyboard_leads_on_to_the_next(page, refunds):
     skipped, first, _, last = map(refunds.doubt, ("keys_0", "keys_1", "other", "keys_2"))
     refresh_until(page, link(page, last))
     page.keyboard.type("/keys_")
+    expect(page).to_have_url(re.compile("q=keys_"))
     expect(link(page, "refund:other")).to_be_hidden()
     tab_to(page, link(page, skipped))
     page.keyboard.press("ArrowDown")
