@@ -25,7 +25,7 @@ _LABELS = {
 }
 _REMARKS = {
     RestoreOutcome.CREATED_IN_DOUBT: "AMBIGUOUS, because it was running when the backup was made",
-    RestoreOutcome.CONFLICT: "Conflict, because the cluster and the backup disagree",
+    RestoreOutcome.CONFLICT: "Conflict, because the record and the backup disagree",
     RestoreOutcome.HISTORY_FULL: "not restored: the backup disagrees, and the history is full",
     RestoreOutcome.CREATED_UNFINISHED: "a run that had not ended when the backup was made",
     RestoreOutcome.RUN_DIFFERS: (
@@ -59,8 +59,8 @@ def import_(
 ) -> None:
     """Restore the Effects and runs in a backup. FILE may be - for standard input.
 
-    No record is weakened: where the cluster and the backup disagree, the Effect gets a Conflict
-    for a person to resolve. Importing the same file again changes nothing.
+    No record is weakened: where the stored one and the backup disagree, the Effect gets a
+    Conflict for a person to resolve. Importing the same file again changes nothing.
     """
     left_out: Counter[str] = Counter()
     with private_copy(source) as copy:

@@ -26,7 +26,7 @@ run_dir_option = click.option(
 @run_dir_option
 @ledger_options(None, routed=True)
 def report(ledger: LedgerContext, key: str, run_dir: Path | None) -> None:
-    """Write the report of the run KEY from the cluster, and print its execution outcome last.
+    """Write the report of the run KEY from its records, and print its execution outcome last.
 
     It exits 0 once the files are written, whatever the outcome.
     """
