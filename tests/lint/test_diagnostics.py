@@ -57,7 +57,10 @@ CASES = {
         reading(["order.id"], match="args['order'].total > 1.5"),
         reading(["order"], url="https://a.example.com/{args.order_id}"),
     ],
-    "warning PlaceholderNotRecorded": [reading(None, url="https://a.example.com/{payment}")],
+    "warning PlaceholderNotRecorded": [
+        reading(None, url="https://a.example.com/{payment}"),
+        policy(links=[{"title": "Open", "url": "https://a.example.com/{payment}"}]),
+    ],
     "warning BlindApproval": [policy(rules=APPROVAL)],
     "warning ShortRetention": [
         scheduled("90m"),
@@ -76,6 +79,7 @@ CASES = {
     "warning PlainCredential": [verifier(http={"headers": [{"name": "X-Api-Key", "value": "k"}]})],
     "": [
         policy("a", "one") + policy("a", "two"),
+        policy(record=["id"], links=[{"title": "Open", "url": "https://a.example.com/{id}#{key}"}]),
         policy("a") + policy("b", actions=["refund*"]),
         policy(rules=APPROVAL, record=["amount"], approvals={"required": 2}),
         rules("args.amount > 10000", "args.amount > 500", "args.amount >= 500", None),

@@ -183,6 +183,11 @@ def test_runs_are_found_by_their_step(site):
 
     assert {run.spec.key for run in store.runs(site.namespace)} == {"with", "without"}
     assert [run.spec.key for run in store.runs(site.namespace, step)] == ["with"]
+    name = effect_name("without")
+    assert [run.spec.key for run in store.runs(site.namespace, name=name)] == ["without"]
+    assert site.namespace in {run.metadata.namespace for run in store.runs(None, name=name)}
+    assert {run.spec.key for run in store.runs(None, name=name)} == {"without"}
+    assert not list(store.runs(site.namespace, step, name))
 
 
 def test_the_feed_tells_later_changes_in_order_and_when_one_ceases_to_match(site):

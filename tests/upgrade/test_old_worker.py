@@ -302,3 +302,12 @@ def test_it_denies_under_on_doubt(old, shop, provider, key):
     shop.policy(f"p-{key}", actions=[key], onDoubt="Silent")
     eventually(lambda: old(f"{key}-probe", action=key, how="refuse") == "PolicyDenied")
     assert (old(key, action=key), provider.count(key)) == ("PolicyDenied", 0)
+
+
+def test_it_denies_only_under_the_policy_that_has_links(old, shop, provider, key):
+    links = [{"title": "Dashboard", "url": "https://pay.example.com/{key}"}]
+    shop.policy(f"p-{key}", actions=[key], links=links)
+    eventually(lambda: old(f"{key}-probe", action=key, how="refuse") == "PolicyDenied")
+
+    assert (old(key, action=key), provider.count(key)) == ("PolicyDenied", 0)
+    assert (old(key)["payment"], provider.count(key)) == (key, 1)
