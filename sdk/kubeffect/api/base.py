@@ -21,6 +21,12 @@ API_VERSION = f"{GROUP}/{VERSION}"
 
 Json = dict[str, Any]
 
+NAME_PATTERN = r"[a-z0-9][-a-z0-9.]{0,252}"
+
+
+def is_name(name: str) -> bool:
+    return re.fullmatch(NAME_PATTERN, name) is not None
+
 
 def is_namespace(name: str) -> bool:
     return re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name) is not None

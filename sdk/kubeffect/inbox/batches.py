@@ -4,13 +4,17 @@ import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from enum import StrEnum
-from typing import TypeVar
+from itertools import repeat
+from typing import NamedTuple, TypeVar
 
 from kubeffect.concurrency import ticks
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import EffectError, SetupError
 from kubeffect.inbox.problems import Problem, explain
+from kubeffect.services.descriptions import consequences
+from kubeffect.services.policy import spec_reader
 from kubeffect.services.resolve import many
 from kubeffect.services.resolve.proposals import (
     Proposal,
@@ -33,6 +37,9 @@ KEEP_SECONDS = 3600
 _OPERATOR_SECONDS = 30
 _QUICK_SECONDS = 3
 _PLANNED = ResolutionResult(ResolutionStatus.PLANNED)
+_PERHAPS = ResolutionResult(ResolutionStatus.UNSEEN, "no answer was read. Open it to see.")
+# In place of the command that the command line suggests.
+_NEXT_STEPS = {"show": "Open it to see.", "resolve": "Open it now, and say that it happened."}
 
 
 class Phase(StrEnum):
@@ -41,6 +48,21 @@ class Phase(StrEnum):
     WRITING = "writing"
     DONE = "done"
     STOPPED = "stopped"
+
+
+class Line(NamedTuple):
+    row: Row
+    plan: Proposal | None
+    """Until it is written."""
+    result: ResolutionResult
+    warnings: list[str]
+
+
+def _for_a_page(result: ResolutionResult) -> ResolutionResult:
+    if result.status is ResolutionStatus.UNSEEN:
+        return _PERHAPS
+    step = _NEXT_STEPS.get(result.next_command[0]) if result.next_command else None
+    return replace(result, why=f"{result.why} {step}") if step else result
 
 
 class Batch:
@@ -52,7 +74,8 @@ class Batch:
         self.was_confirmed = False
         self.touched_at = ticks()
         self._plans: list[Proposal | ResolutionResult] = []
-        self._keys: dict[int, str] = {}
+        self._keys: dict[int, str | None] = {}
+        self._warnings: dict[int, list[str]] = {}
         self._confirming = threading.Lock()
 
     @property
@@ -63,6 +86,10 @@ class Batch:
     def namespaces(self) -> set[str]:
         return {row.namespace for row in self.sheet.rows}
 
+    @property
+    def is_warned(self) -> bool:
+        return any(self._warnings.values())
+
     def key_of(self, row: Row) -> str:
         """The record's own where that is known, since a spreadsheet may have rewritten it."""
         return self._keys.get(row.line) or row.key or row.name
@@ -70,14 +97,26 @@ class Batch:
     def proposals(self) -> list[Proposal]:
         return [plan for plan in self._plans if isinstance(plan, Proposal)]
 
-    def rows(self) -> Iterator[tuple[Row, Proposal | None, ResolutionResult]]:
+    def lines(self) -> Iterator[Line]:
         for row, plan in zip(self.sheet.rows, self._plans, strict=False):
-            yield (row, plan, _PLANNED) if isinstance(plan, Proposal) else (row, None, plan)
+            if isinstance(plan, Proposal):
+                yield Line(row, plan, _PLANNED, self._warnings[row.line])
+            else:
+                yield Line(row, None, _for_a_page(plan), [])
 
     def check(self, ledger: LedgerContext) -> None:
+        """The warnings are fixed here, so that those confirmed are those that were shown."""
+
         def work() -> Phase:
-            self._plans = many.propose(ledger, self.sheet.rows, _OPERATOR_SECONDS, self._count)
-            self._keys = {row.line: plan.checked.spec.key for row, plan, _ in self.rows() if plan}
+            plans = many.propose(ledger, self.sheet.rows, _OPERATOR_SECONDS, self._count)
+            spec_of = spec_reader(ledger, strict=True)
+            for row, plan in zip(self.sheet.rows, plans, strict=True):
+                self._keys[row.line] = (
+                    plan.checked.spec.key if isinstance(plan, Proposal) else plan.key
+                )
+                if isinstance(plan, Proposal):
+                    self._warnings[row.line] = consequences.warnings(plan, spec_of(plan.checked))
+            self._plans = plans
             return Phase.PREVIEW
 
         self._start(work)
@@ -86,9 +125,12 @@ class Batch:
         """What the preview showed, and only on records that have not changed since."""
 
         def work() -> Phase:
-            written = iter(submit(ledger, self.proposals(), _OPERATOR_SECONDS, self._count))
-            results = (next(written) if isinstance(p, Proposal) else p for p in self._plans)
-            self._plans = [ResolutionResult(r.status, r.why) for r in results]
+            written: Iterator[ResolutionResult] = repeat(_PERHAPS)
+            try:
+                written = iter(submit(ledger, self.proposals(), _OPERATOR_SECONDS, self._count))
+            finally:
+                results = (next(written) if isinstance(p, Proposal) else p for p in self._plans)
+                self._plans = [replace(result, effect=None) for result in results]
             return Phase.DONE
 
         with self._confirming:

@@ -31,10 +31,13 @@ CHOICES = {
         "FAILED",
         permanent=True,
     ),
-    "unknown": Choice(
-        "I cannot tell", "You looked, and found no answer. It leaves the queue.", "AMBIGUOUS"
-    ),
+    "unknown": Choice("I cannot tell", "You looked, and found no answer.", "AMBIGUOUS"),
 }
+# Under a name of its own, so that a form that was filled in for a doubt never replaces a result.
+CORRECTED = "corrected"
+CORRECTION = Choice(
+    "It happened, with another result", "The stored result is missing or wrong.", "COMMITTED"
+)
 
 
 def label_of(given: ResolutionInput) -> str:

@@ -3,6 +3,7 @@
 from kubeffect.api.effect import Answer, Attention, Effect, State, Verdict
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.proposals import Stamp, news_since
+from kubeffect.services.resolve.form import news
 
 # Each has the style of its badge.
 STATES: dict[str, tuple[str, str]] = {
@@ -54,7 +55,7 @@ def of_answer(answer: Answer) -> str:
 
 def of_change(stamp: Stamp, effect: Effect) -> str | None:
     """Why a form with that stamp is stale, if it is."""
-    if (change := stamp.change(effect)) is None:
+    if (change := news(stamp, effect)) is None:
         return None
     new = [HEADLINES.get(e.reason, e.reason) for e in effect.status.history[stamp.seen :]]
     if not new or change != news_since(effect, stamp.seen):

@@ -10,9 +10,10 @@ from enum import Enum
 from functools import partial
 from typing import NamedTuple
 
-from kubeffect.api.effect import Effect
+from kubeffect.api.effect import Effect, Resolution
 from kubeffect.concurrency import poll, ticks
 from kubeffect.core import mirrors
+from kubeffect.core.effects import proposals
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import OperatorTimeout
 from kubeffect.services import bulk
@@ -70,8 +71,19 @@ def record_of(effect: Effect) -> Effect:
     )
 
 
-def _needs_mirror(ledger: LedgerContext, effect: Effect) -> bool:
+def needs_mirror(ledger: LedgerContext, effect: Effect) -> bool:
     return bool(effect.spec.mirror or ledger.rows_of(effect.metadata.namespace))
+
+
+def waiting_resolution(ledger: LedgerContext, effect: Effect) -> Resolution | None:
+    """One that the operator has yet to answer. A row's may still be on its mirror."""
+    if effect.spec.resolution or not ledger.rows_of(effect.metadata.namespace):
+        return effect.spec.resolution
+    mirror = ledger.store.cluster.get(Effect, *address(effect), ledger.deadline())
+    waiting = mirror.spec.resolution if mirror and mirrors.is_of(mirror, effect) else None
+    if mirror and waiting and proposals.was_recorded(effect, waiting, len(mirror.status.history)):
+        return None  # The mirror is cleared last.
+    return waiting
 
 
 def check_permissions(
@@ -104,8 +116,8 @@ def send(
 
     It gives up once `timeout` seconds have brought no answer.
     """
-    direct = [effect for effect in checked if not _needs_mirror(ledger, effect)]
-    shown = [effect for effect in checked if _needs_mirror(ledger, effect)]
+    direct = [effect for effect in checked if not needs_mirror(ledger, effect)]
+    shown = [effect for effect in checked if needs_mirror(ledger, effect)]
     results = send_directly(ledger, direct, decide, is_answered, timeout, progress)
     if shown:
         sent = _Messenger(ledger, decide, is_answered, timeout).send(shown)
@@ -145,7 +157,7 @@ def tell(
     def unless_mirror(effect: Effect | None, now: datetime) -> Effect | None:
         return None if effect and effect.spec.mirror else decide(effect, now)
 
-    if not _needs_mirror(ledger, checked):
+    if not needs_mirror(ledger, checked):
         # It may still be a row, which someone who has the URL read and handed to us.
         stored = change(ledger.store, Effect, *address(checked), unless_mirror, ledger.deadline())
         if not (stored and stored.spec.mirror):

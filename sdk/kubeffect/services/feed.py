@@ -29,8 +29,8 @@ class Feed:
     after_gap: Callable[[], Iterable[Effect]]
     """Reads again whatever may have changed unseen."""
     is_wanted: Callable[[Address], bool] = lambda _: True
-    is_worth_a_read: Callable[[Address], bool] = lambda _: True
-    """Asked of one that has left a query. If it is not, it comes as if it were deleted."""
+    rereads: bool = True
+    """Without it, one that has left a query comes as if it were deleted."""
 
     def __post_init__(self) -> None:
         self._changes: queue.SimpleQueue[Change] = queue.SimpleQueue()
@@ -61,7 +61,7 @@ class Feed:
         with suppress(queue.Empty):
             while (left := end - ticks()) > 0:
                 namespace, name, effect = self._changes.get(timeout=left)
-                if effect is None and self.is_worth_a_read((namespace, name)):
+                if effect is None and self.rereads:
                     self._stale.add((namespace, name))
                 else:
                     yield (namespace, name), effect

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import chain, islice
 
+from kubeffect.api.base import NAME_PATTERN
 from kubeffect.api.effect import Attention, Effect, State
 from kubeffect.api.policy import Approvals, matches_action
 from kubeffect.api.run import EffectRun, RunOutcome
@@ -32,7 +33,7 @@ from kubeffect.store.protocol import EffectQuery
 from kubeffect.store.reads import steps_of
 
 # With the kind in front, as `kubectl get -o name` prints it.
-_NAME = re.compile(r"(?:effects?(?:\.kubeffect\.io)?/)?([a-z0-9][-a-z0-9.]{0,252})")
+_NAME = re.compile(rf"(?:effects?(?:\.kubeffect\.io)?/)?({NAME_PATTERN})")
 
 # A database may hold millions. These bound how many of its rows are in memory at once.
 MAX_FOUND = 100_000

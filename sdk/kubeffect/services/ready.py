@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import islice
 from typing import NamedTuple, Self
 
+from kubeffect.api.base import NAME_PATTERN
 from kubeffect.api.effect import Effect, Source
 from kubeffect.concurrency import ticks
 from kubeffect.core.policy import ready
@@ -22,7 +23,7 @@ from kubeffect.store.writes import change
 
 _REVIEW_SECONDS = 5.0
 _BATCH = 50
-_RECEIPT = re.compile(r"([-a-z0-9]{1,63})/([a-z0-9][-a-z0-9.]{0,252})@([0-9a-f]{16})")
+_RECEIPT = re.compile(rf"([-a-z0-9]{{1,63}})/({NAME_PATTERN})@([0-9a-f]{{16}})")
 
 
 class Receipt(NamedTuple):

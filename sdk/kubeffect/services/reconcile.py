@@ -8,6 +8,7 @@ from functools import partial
 from kubeffect.api.effect import RECONCILE_ANNOTATION, Answer, Effect, State
 from kubeffect.core import agents
 from kubeffect.core.effects.history import Reason
+from kubeffect.core.effects.transitions import CONFLICT, in_conflict
 from kubeffect.core.verification.evidence import open_request, with_request
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import bulk, delivery, query
@@ -105,6 +106,12 @@ def answer_of(sent: Sent) -> Answer | None:
     """A record that the request has not reached still has the answer to an earlier one."""
     stage, effect = sent
     return effect.status.last_handled_reconcile if effect and stage is Stage.ANSWERED else None
+
+
+def standing_of(sent: Sent) -> str:
+    """`verdict_of`, but a duplicate or a wrong value is a `CONFLICT`, and is never an absence."""
+    is_conflict = answer_of(sent) and sent.effect and in_conflict(sent.effect)
+    return CONFLICT if is_conflict else verdict_of(sent)
 
 
 def verdict_of(sent: Sent) -> str:

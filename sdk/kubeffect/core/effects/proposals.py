@@ -2,17 +2,19 @@
 
 import hashlib
 import json
+import re
 from datetime import datetime
 from typing import NamedTuple, Self
 
 from pydantic_core import to_jsonable_python
 
 from kubeffect.api.effect import Effect, Entry, Resolution, Source
-from kubeffect.core.effects import resolutions
+from kubeffect.core.effects import resolutions, workers
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.transitions import RESOLUTION_REJECTED, SETTLED, condition, in_conflict
 
 _SAY_NOTHING = (Reason.UNKNOWN, Reason.ABSENT_SO_FAR, Reason.LEASE_LAPSED)
+_STAMP = re.compile(r"[1-9][0-9]{0,8}\.[0-9]{1,9}\.[01](\.[0-9a-f]{24}){3}")
 
 
 def objection(
@@ -49,33 +51,52 @@ def news_since(effect: Effect, seen: int) -> str | None:
 class Stamp(NamedTuple):
     """All of a record that could change a person's mind, short enough for a form to carry."""
 
+    attempt: int
     seen: int
     """The length of the history."""
+    may_send: int
+    """1 if its worker could still send."""
+    record: str
     work: str
     observed: str
 
     @classmethod
     def of(cls, effect: Effect) -> Self:
-        status = effect.status
-        work = effect.record_id, effect.spec.attempt.id, status.lease_expires_at, status.facts
-        return cls(len(status.history), _digest(work), _digest(status.observed))
+        attempt, status = effect.spec.attempt, effect.status
+        work = attempt.id, status.lease_expires_at, status.facts
+        digests = map(_digest, (effect.record_id, work, status.observed))
+        return cls(attempt.number, len(status.history), int(workers.may_send(effect)), *digests)
 
     @classmethod
-    def parse(cls, text: str) -> Self:
-        """Raises `ValueError`."""
-        seen, work, observed = text.split(".")
-        return cls(abs(int(seen)), work, observed)
+    def parse(cls, text: str) -> Self | None:
+        if not _STAMP.fullmatch(text):
+            return None
+        attempt, seen, may_send, *digests = text.split(".")
+        return cls(int(attempt), int(seen), int(may_send), *digests)
 
     def __str__(self) -> str:
-        return f"{self.seen}.{self.work}.{self.observed}"
+        return ".".join(map(str, self))
+
+    def is_of(self, effect: Effect) -> bool:
+        return self.record == _digest(effect.record_id)
 
     def change(self, effect: Effect) -> str | None:
+        now = Stamp.of(effect)
+        if now.record != self.record:
+            return "since you looked, its record was deleted and made again."
         if news := news_since(effect, self.seen):
             return news
-        now = Stamp.of(effect)
+        if now.attempt != self.attempt:
+            return f"since you looked, attempt {now.attempt} has replaced the one that you read."
         if now.observed != self.observed:
             return "since you looked, another call has run under mode: Observe."
         return None if now.work == self.work else "a worker was heard from since you looked."
+
+    def worker_ended(self, effect: Effect) -> str | None:
+        """News only to someone who says that nothing was sent, and who would now get no warning."""
+        if self.may_send and not workers.may_send(effect):
+            return "its worker has ended since you looked, and may have sent the call first."
+        return None
 
 
 def _digest(value: object) -> str:
@@ -118,7 +139,8 @@ def _is_record_of(entry: Entry, resolution: Resolution) -> bool:
         return False
     outcome = "AMBIGUOUS" if entry.reason == Reason.CANNOT_TELL else entry.state
     said = (resolution.by, resolution.attempt, resolution.outcome, resolution.reason)
-    return (entry.by, entry.attempt, outcome, entry.message) == said
+    is_as_final = bool(entry.permanent) == bool(resolution.permanent)
+    return is_as_final and (entry.by, entry.attempt, outcome, entry.message) == said
 
 
 def why_not_recorded(effect: Effect) -> str:

@@ -1,41 +1,41 @@
 """One Effect in plain words, with what this person can say of it."""
 
 import json
-import re
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from kubeffect.api.effect import Effect, State
-from kubeffect.api.policy import Approvals, EffectPolicySpec
-from kubeffect.core.effects import history, proposals
+from kubeffect.api.base import is_name
+from kubeffect.api.effect import Effect, Resolution, State
+from kubeffect.api.policy import EffectPolicySpec
+from kubeffect.core.effects import history
 from kubeffect.core.effects.attention import attention_of
 from kubeffect.core.effects.proposals import Stamp
 from kubeffect.core.effects.stored_replies import in_words
 from kubeffect.core.effects.transitions import in_conflict, known_state
+from kubeffect.core.messages.display import flattened
 from kubeffect.core.policy import approvals
 from kubeffect.core.seeds import was_created_by_seed
+from kubeffect.core.verification.arguments import PLAIN_NUMBER
 from kubeffect.core.verification.evidence import open_request
 from kubeffect.core.verification.links import links_of
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import ChangeRefused
 from kubeffect.inbox import labels
-from kubeffect.inbox.choices import CHOICES, Choice
+from kubeffect.inbox.choices import CHOICES, CORRECTED, CORRECTION, Choice
 from kubeffect.inbox.problems import Problem
 from kubeffect.inbox.sessions import Notice
 from kubeffect.inbox.visit import Visit
 from kubeffect.services import approve, query
-from kubeffect.services.delivery import record_of
+from kubeffect.services.delivery import record_of, waiting_resolution
 from kubeffect.services.descriptions import consequences, standing, timeline
+from kubeffect.services.descriptions.request import tally
 from kubeffect.services.descriptions.worker import worker_account
 from kubeffect.services.policy import spec_reader
-from kubeffect.services.queue.items import flattened, place_of
-from kubeffect.services.resolve.proposals import Proposal
-
-_NAME = re.compile(r"[a-z0-9][-a-z0-9.]{0,252}")
-_SAID = {"Approve": "approved it", "Deny": "denied it"}
+from kubeffect.services.queue.items import place_of
+from kubeffect.services.resolve import form
 
 
 class Offer(NamedTuple):
@@ -43,6 +43,7 @@ class Offer(NamedTuple):
     consequence: str
     is_risky: bool
     """The worker may still send the call that this lets run again."""
+    takes_result: bool
 
 
 class Request(NamedTuple):
@@ -57,7 +58,7 @@ class Request(NamedTuple):
 
 
 def name_in_path(visit: Visit) -> str:
-    if not _NAME.fullmatch(name := visit.request.path_params["name"]):
+    if not is_name(name := visit.request.path_params["name"]):
         raise Problem(404, "There is no such page", "Check the address.")
     return str(name)
 
@@ -70,24 +71,32 @@ def find(visit: Visit, *verbs: str) -> tuple[LedgerContext, Effect]:
     return ledger, effect
 
 
+def spec_of(ledger: LedgerContext, effect: Effect) -> EffectPolicySpec | None:
+    """A failed read raises. A page without its policy would lack a field or a warning."""
+    return spec_reader(ledger, strict=True)(effect)
+
+
 def stamp_of(text: str) -> Stamp:
-    try:
-        return Stamp.parse(text)
-    except ValueError:
+    if (stamp := Stamp.parse(text)) is None:
         text = "It does not say what you had read, so nothing was written. Open the page again."
-        raise Problem(400, "That request is not whole", text) from None
+        raise Problem(400, "That request is not whole", text)
+    return stamp
 
 
 def show(visit: Visit) -> Response:
     ledger, effect = find(visit)
-    if visit.query("unless") == _version(effect, ledger.now()):
+    if (unless := visit.query("unless")) and unless == _version(
+        effect, waiting_resolution(ledger, effect), ledger.now()
+    ):
         return Response(status_code=204)
     since = stamp_of(visit.query("since")) if visit.query("since") else None
     return render(visit, ledger, effect, since=since, keeps_stamp=visit.is_refresh)
 
 
-def _version(effect: Effect, now: datetime) -> str:
-    return f"{effect.metadata.resource_version}-{known_state(effect, now)}"
+def _version(effect: Effect, waits: Resolution | None, now: datetime) -> str:
+    return (
+        f"{effect.metadata.resource_version}-{known_state(effect, now)}-{waits and waits.outcome}"
+    )
 
 
 def render(
@@ -101,12 +110,11 @@ def render(
     status: int = 200,
 ) -> Response:
     """What came after `since` is marked. With `keeps_stamp`, the open form is still from then."""
-    now, policy, namespace = ledger.now(), spec_reader(ledger)(effect), ledger.namespace
+    now, policy, namespace = ledger.now(), spec_of(ledger, effect), ledger.namespace
     state, result = known_state(effect, now), history.stored_result(effect)
-    offers, is_pending = (
-        offers_for(effect, policy, visit.session.user, now),
-        approvals.is_pending(effect),
-    )
+    waits, is_pending = waiting_resolution(ledger, effect), approvals.is_pending(effect)
+    with_message = effect.replace(spec=effect.spec.replace(resolution=waits))
+    offers = _offers(with_message, policy, visit.session.user, now)
     has_verifier = bool(policy and policy.verifier) and not is_pending
     return visit.render(
         "effect.html",
@@ -131,15 +139,17 @@ def render(
         is_check_wanted=open_request(effect) is not None,
         steps=timeline.steps(effect, now),
         no_history=timeline.NO_HISTORY,
+        waits=waits,
         offers=offers,
+        may_be_number=bool(PLAIN_NUMBER.fullmatch(visit.field("result").strip())),
         may_resolve=bool(offers) and visit.may("resolve", namespace),
         may_check=has_verifier and visit.may("reconcile", namespace),
-        request=request_of(visit, effect, policy, now) if is_pending else None,
+        request=_request(visit, effect, policy, now) if is_pending else None,
         if_denied=consequences.OF_DENIAL,
         since=since,
         change=labels.of_change(since, effect) if since and keeps_stamp else None,
         stamp=str(since if since and keeps_stamp else Stamp.of(effect)),
-        version=_version(effect, now),
+        version=_version(effect, waits, now),
     )
 
 
@@ -153,49 +163,32 @@ def _context(effect: Effect) -> list[tuple[str, str]]:
     return [("context", text)]
 
 
-def offers_for(
+def _offers(
     effect: Effect, policy: EffectPolicySpec | None, user: str, now: datetime
 ) -> dict[str, Offer]:
-    """Those that the record would take, and that would add something."""
-    if approvals.is_pending(effect):
-        return {}
-    offers, length = {}, len(effect.status.history)
+    offers = {}
     for name, choice in CHOICES.items():
-        resolution = choice.given("offered").resolution(effect.spec.attempt.number, user, length)
-        proposal = Proposal(effect, resolution, store_result=False)
-        if proposals.stands(effect, resolution, store_result=False):
-            continue
-        objection = proposals.objection(effect, resolution, now, store_result=False)
-        if not objection or proposals.raises_conflict(effect, resolution):
-            consequence = consequences.of_resolution(proposal, policy)
-            offers[name] = Offer(choice, consequence, proposal.frees_a_live_workers_key)
+        if proposal := form.offer(effect, choice.given("offered"), user, now):
+            is_commit = choice.outcome == "COMMITTED" and effect.status.state is not State.FAILED
+            takes_result = is_commit and bool(policy and policy.store_result)
+            consequence = consequences.on_a_page(proposal, policy)
+            offers[name] = Offer(
+                choice, consequence, proposal.frees_a_live_workers_key, takes_result
+            )
+    if form.takes_another_result(effect, policy, user, now):
+        offers[CORRECTED] = Offer(CORRECTION, consequences.OF_CORRECTION, False, True)
     return offers
 
 
-def request_of(
+def _request(
     visit: Visit, effect: Effect, policy: EffectPolicySpec | None, now: datetime
 ) -> Request:
-    record, user = record_of(effect), visit.session.user
-    terms = policy.approval_terms if policy else Approvals()
-    counting, void = (
-        approvals.live(record, terms, now),
-        approvals.void_approvals(record, terms, now),
-    )
-    given = [
-        (
-            who,
-            f"{_SAID[each.decision]}{f', which {void[who]}' if who in void else ''}",
-            each.reason or "",
-        )
-        for who, each in (record.spec.approvals or {}).items()
-    ]
-    why_not = ""
+    user, why_not = visit.session.user, ""
     try:
-        approve.require_open(record, user)
+        approve.require_open(record_of(effect), user)
     except ChangeRefused as error:
         why_not = error.args[0]
     if not visit.may("approve", effect.metadata.namespace):
         why_not = "You can read this request, but you may not approve or deny it."
-    required = approvals.required(record, terms)
-    if_approved = consequences.of_approval(required - len(counting) - 1, terms)
-    return Request(given, len(counting), required, why_not, user in counting, if_approved)
+    given, approvers, required, if_approved = tally(effect, policy, now)
+    return Request(given, len(approvers), required, why_not, user in approvers, if_approved)

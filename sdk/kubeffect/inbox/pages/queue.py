@@ -5,19 +5,18 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from kubeffect.api.policy import Approvals
 from kubeffect.concurrency import ticks
 from kubeffect.core.messages.display import age
-from kubeffect.core.policy import approvals
 from kubeffect.inbox.choices import CHOICES
 from kubeffect.inbox.downloads import csv_file
 from kubeffect.inbox.problems import Problem
 from kubeffect.inbox.rendering import effect_path, keeping_view
 from kubeffect.inbox.sessions import Notice
 from kubeffect.inbox.visit import Visit
+from kubeffect.services.descriptions.request import tally
 from kubeffect.services.policy import SpecReader, spec_reader
 from kubeffect.services.queue import items
-from kubeffect.services.queue.export import doubts_as_csv
+from kubeffect.services.queue.export import doubts_as_csv, queued
 from kubeffect.services.queue.items import Item, Kind, Selection, Snapshot
 
 PAGE_SIZE = 50
@@ -53,10 +52,10 @@ def show(visit: Visit) -> Response:
         return _open_next(visit, snapshots, chosen)
     page = items.page(snapshots or [], chosen, page_number(visit), PAGE_SIZE)
     ledger = visit.session.ledger
-    now, spec_of = ledger.now(), spec_reader(ledger)
+    now, spec_of = ledger.now(), spec_reader(ledger, strict=True)
     rows = [(item, age(now - item.since), _note(item, spec_of, now)) for item in page.items]
     mirrored = sorted({name for each in snapshots or () for name in each.mirrored})
-    gist = [(i.record_id, i.attempt, i.attention, *rest) for i, *rest in rows], page[1:], mirrored
+    gist = [(i.stamp, i.attention, *rest) for i, *rest in rows], page[1:], mirrored
     digest = hashlib.sha256(repr((gist, snapshots is None)).encode()).hexdigest()[:16]
     if visit.query("unless") == digest:
         return Response(status_code=204)
@@ -108,13 +107,12 @@ def _note(item: Item, spec_of: SpecReader, now: datetime) -> str:
         return "Decided, and waits for the operator"
     if item.request is None or item.group.kind is not Kind.APPROVAL:
         return ""
-    policy = spec_of(item.request)
-    terms = policy.approval_terms if policy else Approvals()
-    given = len(approvals.live(item.request, terms, now))
-    return f"Approved by {given} of {approvals.required(item.request, terms)}"
+    found = tally(item.request, spec_of(item.request), now)
+    return f"Approved by {len(found.approvers)} of {found.required}"
 
 
 def download(visit: Visit) -> Response:
     if not (scopes := visit.scopes()):
         return visit.redirect("/")
-    return csv_file("doubts.csv", doubts_as_csv(visit.session.ledger, scopes, selection_of(visit)))
+    ledger, chosen = visit.session.ledger, selection_of(visit)
+    return csv_file("doubts.csv", doubts_as_csv(ledger, queued(ledger, scopes), chosen))

@@ -1,5 +1,7 @@
 """A run, with the report that `kubeffect report` would write."""
 
+from dataclasses import replace
+
 from starlette.responses import Response
 
 from kubeffect.inbox.downloads import attachment
@@ -8,6 +10,7 @@ from kubeffect.inbox.problems import Problem
 from kubeffect.inbox.visit import Visit
 from kubeffect.services import query
 from kubeffect.services.reports.build import report_of
+from kubeffect.services.reports.directory import as_json, with_flags
 from kubeffect.services.reports.markdown import MEANINGS, STOPPERS
 from kubeffect.services.reports.model import RunReport
 
@@ -17,7 +20,13 @@ def _report(visit: Visit) -> RunReport:
     if (run := query.run_by_name(ledger, name_in_path(visit))) is None:
         text = "No run has this name here. Its record may have been deleted."
         raise Problem(404, "There is no such run", text, link=("Look up a key", "/lookup"))
-    return report_of(ledger, run)
+    # A shared server's own kubeconfig is nothing to its reader.
+    flags = (
+        replace(ledger.flags, kubeconfigs=(), context=None)
+        if ledger.target.person
+        else ledger.flags
+    )
+    return with_flags(report_of(ledger, run), flags)
 
 
 def show(visit: Visit) -> Response:
@@ -25,5 +34,4 @@ def show(visit: Visit) -> Response:
 
 
 def download(visit: Visit) -> Response:
-    content = _report(visit).model_dump_json(indent=2).encode() + b"\n"
-    return attachment("report.json", content, "application/json")
+    return attachment("report.json", as_json(_report(visit)).encode(), "application/json")

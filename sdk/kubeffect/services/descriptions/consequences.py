@@ -8,11 +8,14 @@ from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
 from kubeffect.api.times import format_duration
 from kubeffect.core.effects import proposals
 from kubeffect.core.effects.stored_replies import in_words
+from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.core.messages.display import visible
 from kubeffect.core.policy import approvals, retries
 from kubeffect.core.policy.evaluation import Denial, pause_of
 from kubeffect.services.resolve.proposals import RESULT_DROPPED, Proposal
+from kubeffect.services.resolve.risks import Risk, risks_of
 
+OF_CORRECTION = "Later callers get this one. Whoever has had the old one is not told."
 OF_DENIAL = "These arguments will not run under this key."
 _CONSEQUENCES = {
     "COMMITTED": "The call will not run again.",
@@ -20,7 +23,12 @@ _CONSEQUENCES = {
     "AMBIGUOUS": "The key stays blocked, and can be resolved again.",
 }
 _PERMANENT = "These arguments are never tried again, and that cannot be undone. Others may run."
-_OBSERVES = "But its policy has `mode: Observe`, so every retry runs until it enforces."
+_OBSERVES = "policy has `mode: Observe`, so every retry runs until it enforces."
+_RISKS = {
+    Risk.LIVE_WORKER: "Its worker may still send the call, which would then happen twice.",
+    Risk.NO_RESULT: "It has no result, without which the application may be unable to finish.",
+    Risk.NUMBER: "Its result is stored as a number. If it is an id, put it in double quotes.",
+}
 
 
 def in_general(resolution: Resolution) -> str:
@@ -36,8 +44,8 @@ def of_resolution(
     if proposals.raises_conflict(effect, resolution):
         return "That contradicts the record, so it will be rejected and raise a Conflict."
     sentences = [in_general(resolution)]
-    if policy and policy.observes and (resolution.permanent or resolution.outcome != "FAILED"):
-        sentences.append(_OBSERVES)
+    if _is_only_observed(resolution, policy):
+        sentences.append(f"But its {_OBSERVES}")
     if resolution.new_idempotency_key:
         sentences.append("The next attempt gets a new idempotency key.")
     if resolution.result is not None and not proposal.store_result:
@@ -47,13 +55,27 @@ def of_resolution(
     return " ".join(sentences)
 
 
+def on_a_page(proposal: Proposal, policy: EffectPolicySpec | None) -> str:
+    """With what becomes of it in the queue, where that is not plain."""
+    text = of_resolution(proposal, policy)
+    if proposal.resolution.outcome != "AMBIGUOUS":
+        return text
+    stays = in_conflict(proposal.checked)
+    return f"{'The conflict stays in' if stays else 'It leaves'} the queue. {text}"
+
+
+def _is_only_observed(resolution: Resolution, policy: EffectPolicySpec | None) -> bool:
+    blocks = resolution.permanent or resolution.outcome != "FAILED"
+    return bool(blocks and policy and policy.observes)
+
+
 def warnings(proposal: Proposal, policy: EffectPolicySpec | None) -> list[str]:
     """What someone who decides many at once must not miss about this one."""
-    found = []
-    if proposal.frees_a_live_workers_key:
-        found.append("Its worker may still send the call, which would then happen twice.")
-    if proposal.lacks_a_result and policy and policy.store_result:
-        found.append("It has no result, without which the application may be unable to finish.")
+    found = [_RISKS[risk] for risk in risks_of(proposal, policy)]
+    if _is_only_observed(proposal.resolution, policy):
+        found.append(f"Its {_OBSERVES}")
+    if (own := proposal.checked.spec.resolution) and own.outcome != proposal.resolution.outcome:
+        found.append(f"It replaces your own {own.outcome}, which waits for the operator.")
     if old := proposal.replaced_result:
         found.append(f"It replaces the stored result {in_words(old):.200}")
     if proposal.resolution.result is not None and not proposal.store_result:

@@ -30,7 +30,7 @@ def meaning(effect: Effect, policy: EffectPolicySpec | None, now: datetime) -> s
     state, attempt = known_state(effect, now), effect.spec.attempt
     if block := retries.block_of(effect):
         return f"It did not happen. {block.sentence}"
-    if disputes_failure(effect):
+    if disputes_failure(effect) and not effect.spec.mirror:  # The row does not know yet.
         return "A person says that it happened after all, so retries are refused."
     if is_approved(effect, lambda _: policy, now):
         return "It is approved, and runs when its caller comes back."

@@ -1,6 +1,5 @@
 """As little of an Effect as a queue shows, and how people narrow a queue down."""
 
-import json
 from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,9 @@ from typing import NamedTuple, Self
 
 from kubeffect.api.effect import Attention, Effect
 from kubeffect.core.effects.attention import attention_of
+from kubeffect.core.effects.proposals import Stamp
+from kubeffect.core.messages.display import flattened
+from kubeffect.services.paging import Paging
 from kubeffect.services.query import since
 
 _SHOWN_CHARACTERS = 160
@@ -41,7 +43,7 @@ class Item:
     attention: Attention
     since: datetime
     attempt: int
-    seen: int
+    stamp: Stamp
     record_id: str | None
     arguments: str
     """Cut short."""
@@ -67,7 +69,7 @@ class Item:
             attention=attention,
             since=since(effect, now),
             attempt=attempt.number,
-            seen=len(effect.status.history),
+            stamp=Stamp.of(effect),
             record_id=effect.record_id,
             arguments=arguments[:_SHOWN_CHARACTERS] + "…" * (len(arguments) > _SHOWN_CHARACTERS),
             searched="\n".join((*texts, attempt.context or "")).casefold(),
@@ -85,16 +87,6 @@ def place_of(effect: Effect, now: datetime) -> tuple[datetime, str]:
     if attention_of(effect, now) is None:
         at = next((entry.at for entry in effect.status.history if entry.attempt == number), at)
     return at, effect.metadata.name
-
-
-def flattened(values: object, path: str = "") -> Iterable[tuple[str, str]]:
-    """Each member of nested objects, under a path such as `order.id`."""
-    if isinstance(values, dict) and (values or not path):
-        for name, value in values.items():
-            yield from flattened(value, f"{path}.{name}" if path else name)
-    elif path:
-        is_text = isinstance(values, str) and values.strip()
-        yield path, str(values) if is_text else json.dumps(values, ensure_ascii=False)
 
 
 class Snapshot(NamedTuple):
@@ -152,7 +144,7 @@ def after(
 
 
 def page(snapshots: Sequence[Snapshot], chosen: Selection, number: int, size: int) -> Page:
-    """Only a search looks at every item."""
+    """Without a search, it reads no further than the page."""
     of_any_kind, counts = replace(chosen, kind=None), Counter[Kind]()
     if chosen.search:
         snapshots = [Snapshot.of(of_any_kind.among(each.items)) for each in snapshots]
@@ -160,8 +152,7 @@ def page(snapshots: Sequence[Snapshot], chosen: Selection, number: int, size: in
         for group, count in snapshot.groups.items():
             counts[group.kind] += count * of_any_kind.holds(group)
     total = counts[chosen.kind] if chosen.kind else counts.total()
-    last = max(-(-total // size), 1)
-    number = min(max(number, 1), last)
+    paging = Paging.of(total, number, size)
     found = chosen.among(merge(*(each.items for each in snapshots), key=Item.order))
-    items = list(islice(found, (number - 1) * size, min(number * size, total)))
-    return Page(items, number, last, total, counts)
+    items = list(islice(found, paging.start, paging.stop))
+    return Page(items, paging.number, paging.last, total, counts)

@@ -4,27 +4,40 @@ No list comes oldest first, so the first page takes a read of every Effect that 
 That is done once, as the first person to ask. Others share it, once the cluster has said that they
 may list the same Effects. It ends with that person's session or rights, and the next to ask starts
 anew. A queue is only for finding things: every decision reads its Effect again.
+
+Feeds and cached lists may be behind, and each other's order is unknown. So a change may add an
+item, but it takes a read to remove one. Any error ends the queue, and is shown in its place.
 """
 
+import logging
+import math
 import threading
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from kubeffect.api.effect import Effect, State
+from kubeffect.api.effect import Effect
 from kubeffect.concurrency import ticks
-from kubeffect.core.effects.transitions import has_lapsed
+from kubeffect.core.effects.transitions import has_lapsed, has_live_lease
 from kubeffect.engine.context import LedgerContext
-from kubeffect.errors import InvalidCall
+from kubeffect.errors import InvalidCall, SetupError
 from kubeffect.services import access, query
 from kubeffect.services.feed import Address, Feed, address
 from kubeffect.services.queue.items import Item, Snapshot
 from kubeffect.store import mirrored
+from kubeffect.store.errors import StoreError, Unreadable
+
+log = logging.getLogger("kubeffect")
 
 MAX_ITEMS = 50_000
 IDLE_SECONDS = 15 * 60
 _POLL_SECONDS = 0.1
-_REVIEW_SECONDS = 10
-# The API server's cache may have been behind when it was read.
-_RELIST_SECONDS = 10 * 60
+_REVIEW_SECONDS = 5
+# A broken feed only falls silent. Lists make up for that, and take a fiftieth of the time.
+_RELIST_SECONDS, _RELIST_FACTOR = 30, 50
+# After a list that came to nothing because of what it held.
+_REST_SECONDS = 120
+# Past this, one list is cheaper than a read of each.
+_MAX_READS = 500
 
 
 def needing_attention(
@@ -49,110 +62,179 @@ class LiveQueues:
     ) -> Snapshot | None:
         """`None` while it is first read. The caller has checked that this person may list it."""
         with self._lock:
-            self._queues = {name: q for name, q in self._queues.items() if not q.has_ended}
+            last, now = self._queues.get(namespace), ticks()
+            self._queues = {name: q for name, q in self._queues.items() if now < q.kept_until}
             if (queue := self._queues.get(namespace)) is None:
-                queue = self._queues[namespace] = _LiveQueue(ledger, namespace, is_signed_in)
-        return queue.snapshot(timeout)
+                outage = last.error if last and _is_outage(last.error) else None
+                queue = _LiveQueue(ledger, namespace, is_signed_in, outage)
+                self._queues[namespace] = queue
+        return queue.snapshot(ledger, timeout)
+
+
+def _is_outage(error: Exception | None) -> bool:
+    return isinstance(error, StoreError) and error.is_transient
+
+
+def _is_about_records(error: Exception | None) -> bool:
+    return isinstance(error, InvalidCall | Unreadable)
+
+
+class _Whereabouts(NamedTuple):
+    """It changes when a namespace begins or ends a move to the other store."""
+
+    served: list[str]
+    is_on_rows: bool
+    mirrored: list[str]
+
+
+class _Moved(Exception):
+    pass
 
 
 class _LiveQueue:
     def __init__(
-        self, ledger: LedgerContext, namespace: str | None, is_signed_in: Callable[[], bool]
+        self,
+        ledger: LedgerContext,
+        namespace: str | None,
+        is_signed_in: Callable[[], bool],
+        outage: Exception | None,
     ) -> None:
-        self.has_ended = False
+        """`outage` ended its forerunner, and is shown until the store answers."""
+        self.kept_until, self.error = math.inf, outage
+        self._owner, self._namespace, self._is_signed_in = ledger, namespace, is_signed_in
         self._ledger, self._chosen = needing_attention(ledger, namespace)
-        self._namespace, self._is_signed_in = namespace, is_signed_in
         self._items: dict[Address, Item] = {}
         self._running: dict[Address, Effect] = {}
-        self._mirrored: list[str] = []
+        self._unsure: set[Address] = set()
+        self._whereabouts: _Whereabouts | None = None
         self._snapshot: Snapshot | None = None
-        self._error: Exception | None = None
-        self._asked_at = self._listed_at = ticks()
+        self._asked_at = self._review_at = self._list_at = ticks()
         self._lock, self._has_answer = threading.Lock(), threading.Event()
         threading.Thread(target=self._run, name="kubeffect-queue", daemon=True).start()
 
-    def snapshot(self, timeout: float) -> Snapshot | None:
+    def snapshot(self, reader: LedgerContext, timeout: float) -> Snapshot | None:
         self._asked_at = ticks()
-        if not self._has_answer.wait(timeout):
-            return None
-        if self._error:
-            raise self._error
+        has_answer = self._has_answer.wait(timeout)
         with self._lock:
-            if self._snapshot is None or self._snapshot.mirrored != self._mirrored:
-                self._snapshot = Snapshot.of(self._items.values(), self._mirrored)
+            # One person's lost rights are nothing to another, who starts anew at the next look.
+            error = self.error
+            if error and (reader is self._owner or _is_outage(error) or _is_about_records(error)):
+                raise error.with_traceback(None)
+            if not has_answer or self.kept_until < math.inf or not self._whereabouts:
+                return None
+            if self._snapshot is None:
+                self._snapshot = Snapshot.of(self._items.values(), self._whereabouts.mirrored)
             return self._snapshot
 
     def _run(self) -> None:
+        error = None
         try:
             self._follow()
-        except Exception as error:  # Whoever waits for it is told.
-            self._error = error
-            self._has_answer.set()
-        finally:
-            self.has_ended = True
+        except _Moved:
+            pass
+        except Exception as raised:
+            if not isinstance(raised, StoreError | InvalidCall | SetupError):
+                log.exception("The queue failed")
+            error = raised.with_traceback(None)
+        with self._lock:
+            self.error, self._items, self._snapshot = error, {}, None
+            self.kept_until = ticks() + _REST_SECONDS if _is_about_records(error) else -math.inf
+        self._has_answer.set()
 
     def _follow(self) -> None:
-        on_rows, reviewed_at = self._review(), ticks()
+        self._review()
         queries = self._chosen.queries(self._ledger)
-        # Every ordinary call passes through, and must not cost a read.
-        feed = Feed(self._ledger.store, queries, self._list, is_worth_a_read=self._is_shown)
-        with feed:
-            feed.note_gap()
+        with Feed(self._ledger.store, queries, self._list_soon, rereads=False) as feed:
+            self.error = None
+            self._list()
+            self._has_answer.set()
             while self._is_signed_in() and ticks() - self._asked_at < IDLE_SECONDS:
+                if ticks() >= self._list_at or len(self._unsure) > _MAX_READS:
+                    self._list()
+                self._read_unsure()
+                if ticks() >= self._review_at:
+                    self._review()
                 for place, effect in feed.poll(_POLL_SECONDS):
-                    self._note(place, effect)
-                self._note_lapses()
-                if ticks() - self._listed_at > _RELIST_SECONDS:
-                    feed.note_gap()
-                if ticks() - reviewed_at > _REVIEW_SECONDS:
-                    if self._review() != on_rows:  # A namespace has moved to the other store.
-                        return
-                    reviewed_at = ticks()
+                    self._hear(place, effect)
 
-    def _review(self) -> list[str]:
-        """A feed that fails only falls silent, so this raises for it. Returns what is on rows."""
-        ledger = self._ledger
-        access.require(ledger, "watch", self._namespace)
-        on_rows = ledger.router.served() if ledger.router else []
-        self._mirrored = mirrored.namespaces(ledger.store, self._namespace)
-        return on_rows
+    def _review(self) -> None:
+        """Raises if the store is away, the right is lost, or the records are elsewhere."""
+        ledger, namespace = self._ledger, self._namespace
+        access.require(ledger, "watch", namespace)
+        found = _Whereabouts(
+            ledger.router.served() if ledger.router else [],
+            bool(namespace and ledger.rows_of(namespace)),
+            mirrored.namespaces(ledger.store, namespace),
+        )
+        if self._whereabouts not in (None, found):
+            raise _Moved
+        self._whereabouts, self._review_at = found, ticks() + _REVIEW_SECONDS
 
-    def _is_shown(self, place: Address) -> bool:
-        return place in self._items
-
-    def _list(self) -> Iterable[Effect]:
-        missing = {*self._items, *self._running}
-        for effect in query.candidates(self._ledger, self._chosen, cached=True):
-            missing.discard(address(effect))
-            self._note(address(effect), effect)
-        for place in missing:
-            self._note(place, None)
-        self._listed_at = ticks()
-        self._has_answer.set()
+    def _list_soon(self) -> Iterable[Effect]:
+        """Not within the feed, which would keep an outage to itself."""
+        self._list_at = ticks()
         return ()
 
-    def _note(self, place: Address, effect: Effect | None) -> None:
-        item = Item.of(effect, self._ledger.now()) if effect else None
+    def _list(self) -> None:
+        began = ticks()
+        listed: dict[Address, Item] = {}
+        self._running, self._unsure = {}, set()
+        for effect in query.candidates(self._ledger, self._chosen, cached=True):
+            if item := self._item(address(effect), effect):
+                listed[address(effect)] = item
+                self._require_room(len(listed))
+        self._review()
+        places, shown = listed.keys() | self._items.keys(), self._items
+        news = {
+            place: listed.get(place) for place in places if listed.get(place) != shown.get(place)
+        }
+        if self._has_answer.is_set() and len(news) <= _MAX_READS:
+            self._unsure = set(news)
+        else:
+            self._show(news)
+        self._list_at = ticks() + max(_RELIST_SECONDS, _RELIST_FACTOR * (ticks() - began))
+
+    def _hear(self, place: Address, effect: Effect | None) -> None:
+        """Every ordinary call passes through, and must not cost a read."""
+        if item := self._item(place, effect):
+            self._show({place: item})
+        elif place in self._items:
+            self._unsure.add(place)
+
+    def _read_unsure(self) -> None:
+        ledger, now = self._ledger, self._ledger.now()
+        # No change tells of a lapse while the operator is down.
+        self._unsure.update(place for place, e in self._running.items() if has_lapsed(e, now))
+        places, self._unsure = self._unsure, set()
+        read = {place: ledger.store.get(Effect, *place, ledger.deadline()) for place in places}
+        if not all(read.values()):  # A move looks like a deletion.
+            self._review()
+        self._show({place: self._item(place, effect) for place, effect in read.items()})
+
+    def _item(self, place: Address, effect: Effect | None) -> Item | None:
+        """It also notes whose lease may lapse."""
+        now = self._ledger.now()
         self._running.pop(place, None)
-        if effect and not item and effect.status.state is State.EXECUTING:
+        if effect and has_live_lease(effect, now):
             self._running[place] = effect
+        return Item.of(effect, now) if effect else None
+
+    def _show(self, news: dict[Address, Item | None]) -> None:
         with self._lock:
-            if self._items.pop(place, None) != item:
-                self._snapshot = None
-            if item:
-                self._items[place] = item
-        if len(self._items) > MAX_ITEMS:
+            for place, item in news.items():
+                if self._items.pop(place, None) != item:
+                    self._snapshot = None
+                if item:
+                    self._items[place] = item
+        self._require_room(len(self._items))
+
+    def _require_room(self, count: int) -> None:
+        if count > MAX_ITEMS:
             scope = f"-n {self._namespace}" if self._namespace else "-A"
             raise InvalidCall(
                 f"More than {MAX_ITEMS:,} Effects need attention, which is too many for one "
-                "queue. An engineer must settle some with a verifier or a file.",
+                "queue. An engineer must settle some with a verifier or a file. They are counted "
+                f"again every {_REST_SECONDS // 60} minutes.",
                 reason="TooMany",
                 command=f"kubeffect list --summary {scope}",
             )
-
-    def _note_lapses(self) -> None:
-        """No change tells of one while the operator is down."""
-        now = self._ledger.now()
-        for place, effect in list(self._running.items()):
-            if has_lapsed(effect, now):
-                self._note(place, effect)

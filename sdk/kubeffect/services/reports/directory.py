@@ -22,6 +22,19 @@ class ReportNotWritten(SetupError):
     pass
 
 
+def with_flags(report: RunReport, flags: ClusterFlags) -> RunReport:
+    """So that its commands work for this reader."""
+    steps = [
+        step.model_copy(update={"command": step.command and flags.add_within(step.command)})
+        for step in report.next_steps
+    ]
+    return report.model_copy(update={"next_steps": steps})
+
+
+def as_json(report: RunReport) -> str:
+    return report.model_dump_json(indent=2) + "\n"
+
+
 class ReportDirectory:
     def __init__(self, key: str, chosen: Path | None, flags: ClusterFlags) -> None:
         """`flags` are added to the commands that a report suggests."""
@@ -41,14 +54,9 @@ class ReportDirectory:
                 os.write(probe.fileno(), b"\n")
 
     def write(self, report: RunReport) -> None:
-        with_flags = self._flags.add_within
-        steps = [
-            step.model_copy(update={"command": step.command and with_flags(step.command)})
-            for step in report.next_steps
-        ]
-        report = report.model_copy(update={"next_steps": steps})
+        report = with_flags(report, self._flags)
         with self._explained():
-            write_private(self._data, report.model_dump_json(indent=2) + "\n")
+            write_private(self._data, as_json(report))
             write_private(self.page, markdown.render(report))
 
     @contextmanager

@@ -1,6 +1,8 @@
 """Check each row of a file against its Effect. `proposals.submit` writes those that fit."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from functools import cache, partial
 
 from kubeffect.api.effect import MAX_KEY_LENGTH, Effect
@@ -16,6 +18,7 @@ from kubeffect.services.resolve.proposals import (
     ResolutionResult,
     ResolutionStatus,
     check_permissions,
+    disputed,
     stores_result,
 )
 from kubeffect.services.resolve.rows import Row
@@ -52,7 +55,7 @@ def _propose(
         return _skipped(f"it has no mirror. {mirrored.MirrorsOnly(row.namespace)}")
     if effect is None:
         return _skipped("there is no such Effect in this cluster.")
-    if row.uid not in (None, effect.record_id):
+    if row.uid not in (None, effect.record_id) or (row.stamp and not row.stamp.is_of(effect)):
         why = "the row was listed in another cluster, or its Effect was deleted and made again."
         return _skipped(why, "show", row.name)
     if row.key is not None and row.key != effect.spec.key:
@@ -60,6 +63,17 @@ def _propose(
             return _skipped("the row has one Effect's name and another's key.")
         if effect.spec.mirror:
             return _skipped(f"its key may be another's. {mirrored.MirrorsOnly(row.namespace)}")
+    plan = _plan(effect, row, policies_in, user, store.now())
+    return plan if isinstance(plan, Proposal) else replace(plan, key=effect.spec.key)
+
+
+def _plan(
+    effect: Effect,
+    row: Row,
+    policies_in: Callable[[str], list[EffectPolicy]],
+    user: str,
+    now: datetime,
+) -> Proposal | ResolutionResult:
     # No `seen`: a file shows no history, so it must never clear a Conflict.
     resolution = row.given.resolution(row.attempt, user)
     store_result = stores_result(policies_in, effect, resolution)
@@ -68,10 +82,14 @@ def _propose(
     if in_conflict(effect):
         return _skipped("it has a Conflict, which a file cannot clear.", "show", row.name)
     if proposals.raises_conflict(effect, resolution):
-        why = f"attempt {row.attempt} is on record as FAILED. If it did happen, block the key."
-        flags = ("--committed", "--attempt", str(row.attempt), "--reason", resolution.reason)
-        return _skipped(why, "resolve", row.name, *flags)
-    news = None if row.seen is None else proposals.news_since(effect, row.seen)
-    objection = proposals.objection(effect, resolution, store.now(), store_result=store_result)
-    objection = objection or news
+        return disputed(effect, resolution)
+    objection = proposals.objection(effect, resolution, now, store_result=store_result)
+    objection = objection or _news(effect, row)
     return _skipped(objection) if objection else Proposal(effect, resolution, store_result)
+
+
+def _news(effect: Effect, row: Row) -> str | None:
+    if row.stamp is None:
+        return None if row.seen is None else proposals.news_since(effect, row.seen)
+    ended = row.stamp.worker_ended(effect) if row.given.outcome == "FAILED" else None
+    return row.stamp.change(effect) or ended

@@ -44,6 +44,8 @@ class ResolutionResult:
     next_command: tuple[str, ...] = ()
     effect: Effect | None = None
     """As the operator left it, if it now says what the resolution does."""
+    key: str | None = None
+    """The record's own, if a row's was found."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,14 @@ class Proposal:
 
     def is_recorded_in(self, effect: Effect) -> bool:
         return proposals.was_recorded(effect, self.resolution, len(self.checked.status.history))
+
+
+def disputed(effect: Effect, resolution: Resolution, news: str | None = None) -> ResolutionResult:
+    """For a word that a FAILED attempt acted. Left at that, the call may happen twice."""
+    why = f"attempt {resolution.attempt} is on record as FAILED. If it did happen, block the key."
+    flags = ("--committed", "--attempt", str(resolution.attempt), "--reason", resolution.reason)
+    command = ("resolve", effect.metadata.name, *flags)
+    return ResolutionResult(ResolutionStatus.SKIPPED, f"{news} Now {why}" if news else why, command)
 
 
 def stores_result(
@@ -146,6 +156,8 @@ def _result(proposal: Proposal, sent: Sent, objection: str | None) -> Resolution
         effect, proposal.resolution, store_result=proposal.store_result
     ):
         return ResolutionResult(ResolutionStatus.UNCHANGED, effect=effect)
+    if objection and is_same_record and proposals.raises_conflict(effect, proposal.resolution):
+        return disputed(effect, proposal.resolution, objection)
     if objection:
         return ResolutionResult(ResolutionStatus.SKIPPED, objection)
     if status := UNANSWERED.get(sent.stage):

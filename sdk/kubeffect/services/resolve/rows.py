@@ -1,11 +1,12 @@
 """The rows of a file of resolutions, checked without asking the store."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
 
-from kubeffect.api.base import is_namespace
+from kubeffect.api.base import is_name, is_namespace
 from kubeffect.core.effects.keys import effect_name
+from kubeffect.core.effects.proposals import Stamp
 from kubeffect.services.resolve.inputs import Outcome, ResolutionInput
 from kubeffect.services.resolve.sheet import unescape
 from kubeffect.services.table import Fields, InvalidTable, Layout, Table, TableRow
@@ -31,7 +32,7 @@ LAYOUT = Layout(
         *("outcome", "reason", "result", "permanent", "newIdempotencyKey"),
     ),
     is_header=lambda columns: "outcome" in columns and bool(columns & {"name", "key"}),
-    header="outcome, and name or key. Start from `kubeffect list -o csv`",
+    header="outcome, and name or key",
     is_row=_is_row,
 )
 
@@ -46,6 +47,8 @@ class Row:
     seen: int | None
     given: ResolutionInput
     uid: str | None
+    stamp: Stamp | None = None
+    """All that was read, where a page and not a file carried it."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ def read(
     reason: str | None = None,
     only: bool = False,
     max_rows: int = MAX_ROWS,
+    start_from: str = "`kubeffect list -o csv`",
 ) -> Sheet:
     """`namespace` and `reason` are for rows that give none. `only` refuses any other namespace."""
     rows: dict[tuple[str, str], Row] = {}
@@ -78,7 +82,7 @@ def read(
         if len(rows) > max_rows:
             raise InvalidTable(f"it has more than {max_rows:,} rows with an outcome. Split it.")
 
-    table = Table(source, LAYOUT)
+    table = Table(source, replace(LAYOUT, header=f"{LAYOUT.header}. Start from {start_from}"))
     if table.is_empty:
         raise InvalidTable("it is empty.")
     table.for_each(take)
@@ -132,7 +136,7 @@ def _name(name: str, key: str | None) -> str:
     """The name comes first, because a spreadsheet rewrites a key such as 007 or 1E5."""
     if not name and key is None:
         raise ValueError("it gives an outcome, but no Effect's name or key.")
-    if name and not re.fullmatch(r"[a-z0-9][-a-z0-9.]{0,252}", name):
+    if name and not is_name(name):
         raise ValueError(f"{name!r:.80} is not an Effect's name. A key goes under key.")
     return name or effect_name(key or "")
 
