@@ -148,14 +148,19 @@ def test_an_effect_refreshes_keeps_the_form_and_still_refuses_it(
     assert served.status(key)["state"] == "AMBIGUOUS"
 
 
-def test_the_form_goes_when_someone_else_settles_it(page, inbox, refunds, served):
-    key = refunds.doubt("overtaken")
+@pytest.mark.parametrize("typed", ["", "Half a thought"])
+def test_once_someone_else_settles_it_only_a_correction_is_offered(
+    page, inbox, refunds, served, typed
+):
+    key = refunds.doubt(f"overtaken_{len(typed)}")
     page.goto(inbox.url + refunds.path(key))
-    page.get_by_label("How do you know?").fill("Half a thought")
-    served.resolve(key, "COMMITTED", role="resolver-2")
+    reason = page.get_by_label("How do you know?")
+    reason.fill(typed)
+    served.resolve(key, "FAILED", role="resolver-2")
     refresh_until(page, page.get_by_text("It was settled while you were looking"))
-    expect(page.get_by_role("button", name="Record the decision")).to_have_count(0)
-    expect(page.get_by_label("The reason that you typed")).to_have_value("Half a thought")
+    expect(page.get_by_label("It did not happen", exact=True)).to_have_count(0)
+    expect(page.get_by_label("It happened", exact=True)).to_be_visible(visible=bool(typed))
+    expect(reason).to_have_value(typed)
 
 
 def test_a_correction_stays_open_through_a_refresh(page, inbox, refunds, served):
@@ -184,6 +189,16 @@ def test_an_approval_by_someone_else_appears_and_counts(page, inbox, refunds, se
     assert refunds.provider.count("large") == 1
 
 
+def test_a_reason_outlives_its_form(page, inbox, refunds, served):
+    key = refunds.request("denied")
+    page.goto(inbox.url + refunds.path(key))
+    page.get_by_label("Reason").fill("Half a thought")
+    served.kubeffect("deny", key, "--reason", "Too much", role="approver")
+    refresh_until(page, page.get_by_text("New in the timeline: Approval was denied"))
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    expect(page.get_by_role("textbox")).to_have_value("Half a thought")
+
+
 def test_checking_again_keeps_the_reason_and_then_the_filters(page, refunds):
     key = refunds.doubt("checked")
     search(page, "checked", key)
@@ -197,7 +212,7 @@ def test_checking_again_keeps_the_reason_and_then_the_filters(page, refunds):
     page.get_by_role("main").get_by_role("link", name="Queue", exact=True).click()
     page.get_by_label(f"Select {key}").check()
     page.get_by_role("button", name="Check again").click()
-    expect(page.locator("#notice")).to_contain_text("1 happened")
+    expect(page.locator("#notice")).to_contain_text("Happened: 1")
     expect(page.get_by_label("Search")).to_have_value("checked")
     assert refunds.provider.count("checked") == 1
 

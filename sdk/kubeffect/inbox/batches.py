@@ -29,6 +29,8 @@ log = logging.getLogger("kubeffect")
 
 T = TypeVar("T")
 
+SELECTION = "your selection"
+"""The title of a batch that is no file."""
 MAX_ROWS = 10_000
 # A row that awaits its confirmation holds its whole Effect.
 MAX_ROWS_HELD = 20_000
@@ -77,6 +79,10 @@ class Batch:
         self._keys: dict[int, str | None] = {}
         self._warnings: dict[int, list[str]] = {}
         self._confirming = threading.Lock()
+
+    @property
+    def is_file(self) -> bool:
+        return self.title != SELECTION
 
     @property
     def is_busy(self) -> bool:

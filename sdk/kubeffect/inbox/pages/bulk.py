@@ -12,7 +12,7 @@ from kubeffect.api.effect import Effect, Verdict
 from kubeffect.core.effects.proposals import Stamp
 from kubeffect.core.effects.transitions import CONFLICT
 from kubeffect.engine.context import LedgerContext
-from kubeffect.inbox.batches import MAX_ROWS, Batch, Phase
+from kubeffect.inbox.batches import MAX_ROWS, SELECTION, Batch, Phase
 from kubeffect.inbox.choices import CHOICES, label_of
 from kubeffect.inbox.downloads import csv_file
 from kubeffect.inbox.pages.queue import PAGE_SIZE, page_number
@@ -93,7 +93,7 @@ def selection(visit: Visit) -> Response:
         Row(line, *place, None, stamp.attempt, stamp.seen, given, None, stamp)
         for line, (place, stamp) in enumerate(picked.items(), 1)
     ]
-    return _preview(visit, "your selection", Sheet(chosen, 0))
+    return _preview(visit, SELECTION, Sheet(chosen, 0))
 
 
 def _check(visit: Visit, ledger: LedgerContext, places: list[Address]) -> Response:

@@ -108,7 +108,8 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
     byId("trouble").replaceChildren();
     if (!isRefresh(source)) byId("notice").replaceChildren();
     focused = document.activeElement;
-    wasOpen = byId("correction")?.open;
+    // Someone who had begun to decide may know better than whoever has just settled it.
+    wasOpen = byId("correction")?.open ?? Boolean(byId("reason")?.value);
     return;
   }
   detail.shouldSwap = detail.isError = false;
