@@ -9,6 +9,7 @@ from kubeffect.core.effects.keys import effect_name
 from tests.operator.shop import Shop
 from tests.support import inbox
 from tests.support.pages import Visitor
+from tests.support.proxy import Proxy
 from tests.support.rows import RowSpace
 from tests.support.space import Space
 from tests.support.waiting import eventually
@@ -127,3 +128,14 @@ def desk(request, sites, provider):
     desk = Desk(space, provider, person, sees)
     with desk.others:
         yield desk
+
+
+@pytest.fixture(scope="module")
+def faulty(sites, cluster):
+    """A second inbox, whose requests to the API server pass through a proxy."""
+    space, _ = sites("cluster")
+    with closing(Proxy(cluster.operator_kubeconfig)) as proxy:
+        kubeconfig = str(proxy.kubeconfig(space.kubeconfig("resolver")))
+        with closing(inbox.start(space, "resolver", KUBECONFIG=kubeconfig)) as server:
+            yield proxy, (person := Visitor(server))
+            person.close()

@@ -8,10 +8,10 @@ import pytest
 
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.inbox.batches import MAX_ROWS
-from tests.inbox.sites import desk, everywhere, sites, slowly_everywhere
+from tests.inbox.sites import desk, everywhere, faulty, sites, slowly_everywhere
 from tests.support.waiting import eventually
 
-__all__ = ["desk", "sites"]
+__all__ = ["desk", "faulty", "sites"]
 
 ODD_KEYS = ["=1+1", "'@x", "007", 'a,"b";-1', "two\nlines\\n", " é\u202e ", "<b>&amp;"]
 
@@ -202,6 +202,34 @@ def test_a_bad_file_is_explained_in_the_pages_words(desk):
         assert "kubeffect list" not in refusal
     elsewhere = upload(desk, b"namespace," + header + b"other,k,1,failed,r\n")
     assert "does not show other" in elsewhere
+
+
+def test_a_long_preview_has_every_row_on_one_of_its_pages(desk):
+    said = {"attempt": 1, "outcome": "failed", "reason": "statement"}
+
+    preview = upload(desk, [said | {"key": f"unused {number}"} for number in range(201)])
+
+    keys = [link.words for page in (preview, preview.follow("Next")) for link in page.all("a")]
+    assert [key for key in keys if "unused" in key] == [f"unused {n}" for n in range(201)]
+
+
+@pytest.mark.slow
+def test_trouble_with_the_store_loses_no_warning_and_no_row(desk, faulty):
+    proxy, desk.person = faulty
+    keys = [desk.doubt(), desk.doubt()]
+    queue = desk.queue(*keys)
+    proxy.before = lambda request: 400 if "effectpolicies" in request.path else None
+    assert "Nothing was written" in select(desk, queue, keys, outcome="committed", reason="seen")
+    proxy.before = lambda _: None
+    preview = select(desk, queue, keys, outcome="committed", reason="seen")
+    second = effect_name(keys[1])
+    proxy.before = lambda request: 400 if request.writes_effect and second in request.path else None
+
+    done = record(preview, warnings_read=True)
+
+    assert "It stopped part of the way" in done
+    assert list(statuses(done).values()) == ["perhaps recorded"] * 2
+    eventually(lambda: desk.state(keys[0]) == ("COMMITTED", None))
 
 
 @pytest.mark.slow

@@ -1,18 +1,14 @@
 """What a person decides on an Effect's page, and what the provider then receives."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 import kubeffect
-from tests.inbox.sites import ASKS, desk, everywhere, offered, sites, slowly_everywhere
-from tests.support import inbox
-from tests.support.pages import Visitor
-from tests.support.proxy import Proxy
+from tests.inbox.sites import ASKS, desk, everywhere, faulty, offered, sites, slowly_everywhere
 from tests.support.waiting import eventually
 
-__all__ = ["desk", "sites"]
+__all__ = ["desk", "faulty", "sites"]
 
 STALE = "This changed while you were looking"
 
@@ -362,17 +358,6 @@ def test_with_the_operator_down_nothing_is_called_recorded(desk):
     desk.call(doubt)
     desk.assert_refused(failed)
     assert (desk.provider.count(doubt), desk.provider.count(failed)) == (1, 1)
-
-
-@pytest.fixture(scope="module")
-def faulty(sites, cluster):
-    """A second inbox, whose requests to the API server pass through a proxy."""
-    space, _ = sites("cluster")
-    with closing(Proxy(cluster.operator_kubeconfig)) as proxy:
-        kubeconfig = str(proxy.kubeconfig(space.kubeconfig("resolver")))
-        with closing(inbox.start(space, "resolver", KUBECONFIG=kubeconfig)) as server:
-            yield proxy, (person := Visitor(server))
-            person.close()
 
 
 def test_nothing_is_offered_or_written_without_the_policy(desk, faulty):

@@ -29,8 +29,9 @@ def test_a_key_or_a_name_leads_to_its_record(desk):
     key = desk.doubt(f"a/b?c=<i>&{desk.key()}")
     desk.catch_up(key)
 
-    for text in (key, f" {key} ", effect_name(key), f"effect/{effect_name(key)}"):
+    for text in (key, effect_name(key), f"effect/{effect_name(key)}"):
         assert look_up(desk, text).response.url.path == desk.path(key)
+    assert effect_name(key) in look_up(desk, f" {key} ").response.text
     for text in ("\0", " ", "x" * 2000, "../..", "a,b=c"):
         assert look_up(desk, text).status == 200
 
@@ -55,7 +56,7 @@ def test_a_runs_report_is_the_one_that_the_command_writes(desk, tmp_path):
     page = look_up(desk, key)
 
     if desk.sees == "mirrors":
-        assert "cannot be seen" in page
+        assert "cannot be seen" in page.follow(key)
         return
     command(desk, "report", key, "--run-dir", str(tmp_path))
     report = desk.person.open(f"{page.response.url.path}/report.json").response

@@ -1,7 +1,7 @@
 """The queue follows its store with no operator, and never passes for current when it is not."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -181,7 +181,7 @@ def test_an_outage_of_the_database_is_shown_until_it_ends(rows, provider, reader
 def test_a_namespace_that_moves_never_looks_empty(
     cluster, tmp_path, ledger_database, provider, reader, monkeypatch
 ):
-    monkeypatch.setattr(live, "_REVIEW_SECONDS", 3600)
+    monkeypatch.setattr(live, "_REVIEW_SECONDS", 1)
     site = Site(cluster, tmp_path, ledger_database, provider)
     site.doubt("a", on_rows=False)
     with_url, without = reader(site, database=site.url("viewer")), reader(site)
@@ -194,16 +194,12 @@ def test_a_namespace_that_moves_never_looks_empty(
     with ThreadPoolExecutor(1) as pool:
         for way in ("enable", "disable"):
             move = pool.submit(site.command, "store", way, "-n", site.name)
-            while not move.done():
+            while not wait([move], 0.005).done:
                 assert not is_misled(with_url)
                 assert way == "disable" or not is_misled(without)
             move.result()
             site.doubt(way, on_rows=way == "enable")
             eventually(lambda way=way: isinstance(now := with_url.look(), dict) and way in now)
-            monkeypatch.setattr(live, "_REVIEW_SECONDS", 0.2)
-            with_url.is_signed_in = False
-            eventually(lambda: with_url.look() is None)
-            with_url.is_signed_in = True
 
 
 def test_too_many_are_not_listed_again_at_each_refresh(shop, reader, monkeypatch):

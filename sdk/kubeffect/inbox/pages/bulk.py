@@ -180,8 +180,8 @@ def show(visit: Visit, status: int = 200, **context: object) -> Response:
 
 def confirm(visit: Visit) -> Response:
     batch, ledger = _batch(visit)
-    if batch.phase is not Phase.CHECKING:
-        if batch.phase is Phase.PREVIEW and batch.is_warned and not visit.field("warnings_read"):
+    if batch.phase is Phase.PREVIEW:
+        if batch.is_warned and not visit.field("warnings_read"):
             notice = Notice("bad", "Nothing was written", "Read the warnings, and tick the box.")
             return show(visit, 422, notice=notice)
         batch.write(ledger)
