@@ -181,25 +181,30 @@ def test_an_outage_of_the_database_is_shown_until_it_ends(rows, provider, reader
 def test_a_namespace_that_moves_never_looks_empty(
     cluster, tmp_path, ledger_database, provider, reader, monkeypatch
 ):
-    monkeypatch.setattr(live, "_REVIEW_SECONDS", 1)
     site = Site(cluster, tmp_path, ledger_database, provider)
     site.doubt("a", on_rows=False)
+
+    def move(way, *people):
+        with ThreadPoolExecutor(1) as pool:
+            moving = pool.submit(site.command, "store", way, "-n", site.name)
+            while not wait([moving], 0.005).done:
+                assert all(person.look() != {} or person.mirrored for person in people)
+        moving.result()
+        site.doubt(way, on_rows=way == "enable")
+
+    # The deletions alone must tell it.
+    monkeypatch.setattr(live, "_REVIEW_SECONDS", 3600)
     with_url, without = reader(site, database=site.url("viewer")), reader(site)
     for person in (with_url, without):
         person.sees({"a": "OutcomeUnknown"})
+    move("enable", with_url, without)
+    with_url.sees(doubts := dict.fromkeys(["a", "enable"], "OutcomeUnknown"))
+    eventually(lambda: without.look() == {} and without.mirrored == [site.name])
 
-    def is_misled(person):
-        return person.look() == {} and not person.mirrored
-
-    with ThreadPoolExecutor(1) as pool:
-        for way in ("enable", "disable"):
-            move = pool.submit(site.command, "store", way, "-n", site.name)
-            while not wait([move], 0.005).done:
-                assert not is_misled(with_url)
-                assert way == "disable" or not is_misled(without)
-            move.result()
-            site.doubt(way, on_rows=way == "enable")
-            eventually(lambda way=way: isinstance(now := with_url.look(), dict) and way in now)
+    monkeypatch.setattr(live, "_REVIEW_SECONDS", 0.2)
+    (with_url := reader(site, database=site.url("viewer"))).sees(doubts)
+    move("disable", with_url)
+    with_url.sees(doubts | {"disable": "OutcomeUnknown"})
 
 
 def test_too_many_are_not_listed_again_at_each_refresh(shop, reader, monkeypatch):
