@@ -120,9 +120,12 @@ class LedgerContext:
 
     def cluster_user(self) -> str:
         """The name on a person's word, and on a run. A database role may have another."""
-        cluster = self.store.cluster
-        _ = cluster.default_namespace  # It signs in, which is no part of the deadline.
-        return cluster.user(self.deadline())
+        self.load_credentials()  # That is no part of the deadline.
+        return self.store.cluster.user(self.deadline())
+
+    def load_credentials(self) -> None:
+        """Those for the cluster, which it does not ask yet."""
+        _ = self.store.cluster.default_namespace
 
     def deadline(self) -> Deadline:
         """Loading the client is no part of it: a pod with little CPU can take longer for that."""

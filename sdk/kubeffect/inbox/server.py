@@ -63,7 +63,7 @@ def run_shared(
     from kubeffect.inbox.signin.oidc import OidcSignIn
 
     sign_in = OidcSignIn(ledger, config)
-    _ = ledger.store.cluster.default_namespace  # A bad kubeconfig stops it here, not at a sign-in.
+    ledger.load_credentials()  # A bad kubeconfig stops it here, not at a sign-in.
     with address.listen() as listener:
         announce = partial(log.info, "Listening on %s, for %s", address.url(listener), config.url)
         _serve(Inbox(sign_in, namespaces), listener, announce)
