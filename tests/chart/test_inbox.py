@@ -8,7 +8,6 @@ import yaml
 from pydantic import ValidationError
 
 from kubeffect.inbox import config
-from kubeffect.inbox.signin.oidc import SECRET_VARIABLE
 from kubeffect.store.target import DATABASE_VARIABLE
 from tests.chart.helm import CHART, HELM_3, HELM_4, container, documents, render, template, the
 from tests.chart.test_drift import drift
@@ -106,7 +105,7 @@ def test_the_inbox_finds_its_settings_and_secrets(most, tmp_path):
     }
     assert files == {settings.oidc.ca_file: "007", "/etc/kubeffect/database-ca/ca.crt": "ledger-ca"}
     assert {each["name"]: each["valueFrom"]["secretKeyRef"] for each in inbox["env"]} == {
-        SECRET_VARIABLE: {"name": "oidc", "key": "clientSecret"},
+        config.SECRET_VARIABLE: {"name": "oidc", "key": "clientSecret"},
         DATABASE_VARIABLE: {"name": "viewer", "key": "uri"},
     }
     (file,) = the("ConfigMap", most)["data"]
@@ -180,6 +179,8 @@ def impersonating(**names):
         (impersonating(users=[""]), {}, "/inbox/impersonate/users/0"),
         (impersonating(users=["*"]), {}, "neither * nor system:"),
         (impersonating(groups=["system:masters"]), {}, '"system:masters"'),
+        (impersonating(usernamePrefix="oidc:"), {}, "lacks the usernamePrefix"),
+        (impersonating(groupsPrefix="oidc:", groups=["a"]), {}, "lacks the groupsPrefix"),
         (impersonating(enabled=False), {}, "unless you set inbox.impersonate.enabled"),
         ({"namespaces": ["bank"]}, {"namespaces": ["shop"]}, "so add it to namespaces"),
         ({"databaseSecret": {"name": "a"}}, {}, "needs postgres.secret.name"),

@@ -56,6 +56,13 @@ labels:
 {{- fail (printf "inbox.impersonate lists %q. List people and their groups by name: neither * nor system: is allowed." .) }}
 {{- end }}
 {{- end }}
+{{- range $list, $field := dict "users" "usernamePrefix" "groups" "groupsPrefix" }}
+{{- range get $inbox.impersonate $list | default list }}
+{{- if not (hasPrefix (get $inbox.impersonate $field) .) }}
+{{- fail (printf "inbox.impersonate.%s lists %q, which lacks the %s. Write each name as the cluster knows it." $list . $field) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- if and $inbox.impersonate.enabled (not $inbox.impersonate.users) }}
 {{- fail "Set inbox.impersonate.users. List each person: Kubernetes cannot limit impersonation to a group's members." }}
 {{- end }}
