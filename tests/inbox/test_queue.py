@@ -1,5 +1,6 @@
 """The queue follows its store with no operator, and never passes for current when it is not."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
@@ -8,6 +9,7 @@ import pytest
 
 import kubeffect
 from kubeffect.api.effect import State
+from kubeffect.core.effects.keys import effect_name
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import InvalidCall
 from kubeffect.local.cluster import LocalCluster
@@ -44,6 +46,7 @@ class Reader:
         except (StoreError, InvalidCall) as error:
             return error
         self.mirrored = found and found.mirrored
+        self.unreadable = found and {name for _, name in found.unreadable}
         return found and {item.key: item.attention for item in found.items}
 
     def sees(self, expected):
@@ -220,6 +223,36 @@ def test_too_many_are_not_listed_again_at_each_refresh(shop, reader, monkeypatch
     now = live.ticks
     monkeypatch.setattr(live, "ticks", lambda: now() + live._REST_SECONDS)
     person.sees({second: "OutcomeUnknown"})
+
+
+def add_unreadable(space, like, key):
+    """Returns its name."""
+    stored, name = space.effect(like), effect_name(key)
+    content = {"spec": stored["spec"] | {"key": key}, "status": stored["status"]}
+    if isinstance(space, RowSpace):
+        content["spec"]["attempt"]["host"] = ["no text"]
+        insert = "INSERT INTO kubeffect.records SELECT * FROM kubeffect.as_row(%s, %s, %s)"
+        space.database.execute(insert, space.name, name, json.dumps(content))
+    else:
+        content["status"]["leaseExpiresAt"] = "0000-01-01T00:00:00Z"  # Python has no year 0.
+        space.put(stored | content | {"metadata": {"name": name}})
+    return name
+
+
+@both_stores
+def test_what_cannot_be_read_is_named_and_hides_no_other(shop, reader):
+    doubts = {(key := shop.doubt()): "OutcomeUnknown"}
+    listed = add_unreadable(shop.space, key, "listed")
+    (person := reader(shop.space)).sees(doubts)
+    assert person.unreadable == {listed}
+
+    heard = add_unreadable(shop.space, key, "heard")
+    eventually(lambda: person.look() == doubts and person.unreadable == {listed, heard})
+
+    with closing(inbox.start(shop.space, "viewer")) as server, closing(Visitor(server)) as visitor:
+        page = eventually(lambda: keys_on(now := visitor.open("/")) == [key] and now)
+        assert "cannot read 2 that may need a person" in page
+        assert key in visitor.open("/doubts.csv")
 
 
 def test_it_outlives_the_rights_of_whoever_opened_it(shop, reader):

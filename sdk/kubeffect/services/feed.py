@@ -31,6 +31,8 @@ class Feed:
     is_wanted: Callable[[Address], bool] = lambda _: True
     rereads: bool = True
     """Without it, one that has left a query comes as if it were deleted."""
+    on_unreadable: Callable[[Address], None] = lambda _: None
+    """Without `rereads`, `poll` calls it after the reading of one that cannot be read."""
 
     def __post_init__(self) -> None:
         self._changes: queue.SimpleQueue[Change] = queue.SimpleQueue()
@@ -60,11 +62,13 @@ class Feed:
         end = ticks() + min(seconds, TICK_SECONDS)
         with suppress(queue.Empty):
             while (left := end - ticks()) > 0:
-                namespace, name, effect = self._changes.get(timeout=left)
+                namespace, name, effect, is_unreadable = self._changes.get(timeout=left)
                 if effect is None and self.rereads:
                     self._stale.add((namespace, name))
                 else:
                     yield (namespace, name), effect
+                    if is_unreadable:
+                        self.on_unreadable((namespace, name))
 
     def _note(self, change: Change) -> None:
         if self.is_wanted((change.namespace, change.name)):

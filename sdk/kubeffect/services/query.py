@@ -196,13 +196,17 @@ def search(ledger: LedgerContext, chosen: EffectFilter) -> list[Effect]:
 
 
 def candidates(
-    ledger: LedgerContext, chosen: EffectFilter, cached: bool = False
+    ledger: LedgerContext,
+    chosen: EffectFilter,
+    cached: bool = False,
+    on_unreadable: Callable[[Address], None] | None = None,
 ) -> Iterator[Effect]:
     """Every match, among others."""
     for query in chosen.queries(ledger):
         # A cache does not page, and nearly every Effect is COMMITTED.
         is_few = bool(query.attention or (query.states and State.COMMITTED not in query.states))
-        yield from ledger.store.effects(replace(query, may_be_stale=cached and is_few))
+        asked = replace(query, may_be_stale=cached and is_few, on_unreadable=on_unreadable)
+        yield from ledger.store.effects(asked)
 
 
 def require_namespace(ledger: LedgerContext) -> None:

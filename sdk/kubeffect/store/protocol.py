@@ -36,6 +36,8 @@ class EffectQuery:
     """It has a `status.ready` that nobody has acknowledged, which a later attempt may hide."""
     may_be_stale: bool = False
     """Lets a store answer from a cache. That is enough to find a record, never to decide."""
+    on_unreadable: Callable[[tuple[str, str]], None] | None = None
+    """With it, a list goes on past what cannot be read, and gives it each namespace and name."""
 
 
 class Change(NamedTuple):
@@ -43,6 +45,7 @@ class Change(NamedTuple):
     name: str
     effect: Effect | None
     """`None` if it was deleted, has ceased to match or cannot be read: `get` tells which."""
+    is_unreadable: bool = False
 
 
 class BoundPod(NamedTuple):

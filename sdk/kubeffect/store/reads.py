@@ -1,5 +1,7 @@
 """Reads that are the same in any store."""
 
+from collections.abc import Iterable, Iterator
+
 from pydantic import ValidationError
 
 from kubeffect.api.base import Json
@@ -8,7 +10,7 @@ from kubeffect.api.run import EffectRun
 from kubeffect.store import mirrored
 from kubeffect.store.deadline import Deadline
 from kubeffect.store.errors import Unreadable
-from kubeffect.store.protocol import R, Store
+from kubeffect.store.protocol import EffectQuery, R, Store
 
 
 def listed(kind: type[R], item: Json) -> R:
@@ -16,6 +18,16 @@ def listed(kind: type[R], item: Json) -> R:
         return kind.from_list(item)
     except ValidationError as error:
         raise Unreadable(error, "{namespace}/{name}".format_map(item["metadata"])) from None
+
+
+def listed_effects(query: EffectQuery, items: Iterable[Json]) -> Iterator[Effect]:
+    for item in items:
+        try:
+            yield listed(Effect, item)
+        except Unreadable:
+            if query.on_unreadable is None:
+                raise
+            query.on_unreadable((item["metadata"]["namespace"], item["metadata"]["name"]))
 
 
 def steps_of(store: Store, run: EffectRun) -> dict[str, Effect]:

@@ -20,7 +20,7 @@ from kubeffect.store.kubernetes.store import KubernetesStore
 from kubeffect.store.postgres import queries
 from kubeffect.store.postgres.store import PostgresStore
 from kubeffect.store.protocol import BoundPod, Change, EffectQuery, Event, R, Store
-from kubeffect.store.reads import listed
+from kubeffect.store.reads import listed_effects
 from kubeffect.store.target import Target
 
 
@@ -157,7 +157,7 @@ class RoutedStore:
     def _rows(self, namespace: str, query: EffectQuery) -> Iterator[Effect]:
         for item in queries.find(self.rows.database, namespace, queries.criteria(query)):
             try:
-                yield listed(Effect, item)
+                yield from listed_effects(query, [item])
             except Unreadable as error:
                 if self.on_unreadable is None:
                     raise

@@ -55,7 +55,8 @@ def show(visit: Visit) -> Response:
     now, spec_of = ledger.now(), spec_reader(ledger, strict=True)
     rows = [(item, age(now - item.since), _note(item, spec_of, now)) for item in page.items]
     mirrored = sorted({name for each in snapshots or () for name in each.mirrored})
-    gist = [(i.stamp, i.attention, *rest) for i, *rest in rows], page[1:], mirrored
+    unreadable = ["/".join(place) for each in snapshots or () for place in each.unreadable]
+    gist = [(i.stamp, i.attention, *rest) for i, *rest in rows], page[1:], mirrored, unreadable
     digest = hashlib.sha256(repr((gist, snapshots is None)).encode()).hexdigest()[:16]
     if visit.query("unless") == digest:
         return Response(status_code=204)
@@ -72,6 +73,7 @@ def show(visit: Visit) -> Response:
         digest=digest,
         is_reading=snapshots is None,
         mirrored=mirrored,
+        unreadable=unreadable,
         scopes=scopes,
         namespaces=sorted(namespaces),
         actions=sorted({group.action for group in groups} | {chosen.action} - {""}),

@@ -13,8 +13,10 @@ from kubeffect.services.resolve import sheet
 
 
 def queued(ledger: LedgerContext, namespaces: Iterable[str | None]) -> Iterator[Effect]:
+    """Without those that cannot be read, of which the queue warns."""
     for namespace in namespaces:
-        yield from query.candidates(*needing_attention(ledger, namespace), cached=True)
+        within, chosen = needing_attention(ledger, namespace)
+        yield from query.candidates(within, chosen, cached=True, on_unreadable=lambda _: None)
 
 
 def doubts_as_csv(ledger: LedgerContext, effects: Iterable[Effect], chosen: Selection) -> list[str]:

@@ -95,11 +95,13 @@ class Snapshot(NamedTuple):
     groups: Counter[Group]
     mirrored: Sequence[str] = ()
     """The namespaces of which only mirrors can be seen."""
+    unreadable: Sequence[tuple[str, str]] = ()
+    """The namespace and name of each that is left out, since this release cannot read it."""
 
     @classmethod
-    def of(cls, items: Iterable[Item], mirrored: Sequence[str] = ()) -> Self:
+    def of(cls, items: Iterable[Item]) -> Self:
         ordered = sorted(items, key=Item.order)
-        return cls(ordered, Counter(item.group for item in ordered), mirrored)
+        return cls(ordered, Counter(item.group for item in ordered))
 
 
 @dataclass(frozen=True)

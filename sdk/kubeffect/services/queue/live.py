@@ -76,7 +76,7 @@ def _is_outage(error: Exception | None) -> bool:
 
 
 def _is_about_records(error: Exception | None) -> bool:
-    return isinstance(error, InvalidCall | Unreadable)
+    return isinstance(error, InvalidCall)
 
 
 class _Whereabouts(NamedTuple):
@@ -106,6 +106,7 @@ class _LiveQueue:
         self._items: dict[Address, Item] = {}
         self._running: dict[Address, Effect] = {}
         self._unsure: set[Address] = set()
+        self._unreadable: set[Address] = set()
         self._whereabouts: _Whereabouts | None = None
         self._snapshot: Snapshot | None = None
         self._asked_at = self._review_at = self._list_at = ticks()
@@ -123,8 +124,9 @@ class _LiveQueue:
             if not has_answer or self.kept_until < math.inf or not self._whereabouts:
                 return None
             if self._snapshot is None:
-                self._snapshot = Snapshot.of(self._items.values(), self._whereabouts.mirrored)
-            return self._snapshot
+                self._snapshot = Snapshot.of(self._items.values())
+            mirrors, unreadable = self._whereabouts.mirrored, sorted(self._unreadable)
+            return self._snapshot._replace(mirrored=mirrors, unreadable=unreadable)
 
     def _run(self) -> None:
         error = None
@@ -143,8 +145,9 @@ class _LiveQueue:
 
     def _follow(self) -> None:
         self._review()
-        queries = self._chosen.queries(self._ledger)
-        with Feed(self._ledger.store, queries, self._list_soon, rereads=False) as feed:
+        store, queries = self._ledger.store, self._chosen.queries(self._ledger)
+        feed = Feed(store, queries, self._list_soon, rereads=False, on_unreadable=self._leave_out)
+        with feed:
             self.error = None
             self._list()
             self._has_answer.set()
@@ -178,12 +181,17 @@ class _LiveQueue:
     def _list(self) -> None:
         began = ticks()
         listed: dict[Address, Item] = {}
+        unreadable: set[Address] = set()
         self._running, self._unsure = {}, set()
-        for effect in query.candidates(self._ledger, self._chosen, cached=True):
+        for effect in query.candidates(
+            self._ledger, self._chosen, cached=True, on_unreadable=unreadable.add
+        ):
             if item := self._item(address(effect), effect):
                 listed[address(effect)] = item
                 self._require_room(len(listed))
         self._review()
+        with self._lock:
+            self._unreadable = unreadable
         places, shown = listed.keys() | self._items.keys(), self._items
         news = {
             place: listed.get(place) for place in places if listed.get(place) != shown.get(place)
@@ -196,17 +204,30 @@ class _LiveQueue:
 
     def _hear(self, place: Address, effect: Effect | None) -> None:
         """Every ordinary call passes through, and must not cost a read."""
+        with self._lock:
+            self._unreadable.discard(place)
         if item := self._item(place, effect):
             self._show({place: item})
         elif place in self._items:
             self._unsure.add(place)
 
+    def _leave_out(self, place: Address) -> None:
+        with self._lock:
+            self._unreadable.add(place)
+
+    def _read(self, place: Address) -> Effect | None:
+        try:
+            return self._ledger.store.get(Effect, *place, self._ledger.deadline())
+        except Unreadable:
+            self._leave_out(place)
+            return None
+
     def _read_unsure(self) -> None:
-        ledger, now = self._ledger, self._ledger.now()
+        now = self._ledger.now()
         # No change tells of a lapse while the operator is down.
         self._unsure.update(place for place, e in self._running.items() if has_lapsed(e, now))
         places, self._unsure = self._unsure, set()
-        read = {place: ledger.store.get(Effect, *place, ledger.deadline()) for place in places}
+        read = {place: self._read(place) for place in places}
         if not all(read.values()):  # A move looks like a deletion.
             self._review()
         self._show({place: self._item(place, effect) for place, effect in read.items()})

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 
 from pydantic import ValidationError
@@ -20,7 +20,7 @@ from kubeffect.store.kubernetes.errors import ApiError, ignoring
 from kubeffect.store.kubernetes.paths import ROOT, path, selector
 from kubeffect.store.kubernetes.watch import Watch
 from kubeffect.store.protocol import BoundPod, Change, EffectQuery, Event, R
-from kubeffect.store.reads import listed
+from kubeffect.store.reads import listed, listed_effects
 
 # Unless it is strict, the API server drops the fields that its CRD lacks.
 _DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
@@ -124,8 +124,7 @@ class KubernetesStore:
     def effects(self, query: EffectQuery) -> Iterator[Effect]:
         # The watch cache skips what does not match far faster than etcd can, but it does not page.
         chosen = selector(query) | ({"resourceVersion": "0"} if query.may_be_stale else {})
-        for item in self.client.items(path(Effect, query.namespace), chosen):
-            yield listed(Effect, item)
+        return listed_effects(query, self.client.items(path(Effect, query.namespace), chosen))
 
     def runs(
         self, namespace: str | None, step: str | None = None, name: str | None = None
@@ -162,10 +161,12 @@ class KubernetesStore:
             return version
 
         def on_event(kind: str, item: Json) -> None:
-            effect = None
-            with suppress(Unreadable):
-                effect = None if kind == "DELETED" else listed(Effect, item)
-            on_change(Change(item["metadata"]["namespace"], item["metadata"]["name"], effect))
+            place = item["metadata"]["namespace"], item["metadata"]["name"]
+            try:
+                change = Change(*place, None if kind == "DELETED" else listed(Effect, item))
+            except Unreadable:
+                change = Change(*place, None, is_unreadable=True)
+            on_change(change)
 
         where = path(Effect, query.namespace)
         watch = Watch(self.client, where, on_event, selector(query), relist=skip_the_gap)

@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,7 +37,8 @@ def criteria(query: EffectQuery) -> Json:
     given = {
         name: value
         for name, value in vars(query).items()
-        if name not in ("namespace", "may_be_stale", "states") and value not in (None, False)
+        if name not in ("namespace", "may_be_stale", "on_unreadable", "states")
+        and value not in (None, False)
     }
     return given | ({"states": sorted(query.states)} if query.states else {})
 
@@ -159,13 +160,14 @@ class _Follower:
             yield from ((namespace, body["metadata"]["name"]) for body in found)
 
     def _change(self, told: RowChange) -> Change | None:
-        place, effect = (told.namespace, told.name), None
+        place = told.namespace, told.name
         did_match = place in self._matching
         self._matching.discard(place)
         if told.body is None:
             return Change(*place, None) if did_match or told.is_deleted else None
         if told.body["status"]["state"] in self._passing_states:
             self._matching.add(place)
-        with suppress(ValidationError):
-            effect = Effect.model_validate(told.body)
-        return Change(*place, effect)
+        try:
+            return Change(*place, Effect.model_validate(told.body))
+        except ValidationError:
+            return Change(*place, None, is_unreadable=True)

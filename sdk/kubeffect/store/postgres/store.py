@@ -31,7 +31,7 @@ from kubeffect.store.postgres.errors import (
 )
 from kubeffect.store.postgres.policies import CopiedPolicies
 from kubeffect.store.protocol import BoundPod, Change, EffectQuery, Event, PolicySource, R
-from kubeffect.store.reads import listed
+from kubeffect.store.reads import listed_effects
 
 log = logging.getLogger("kubeffect")
 
@@ -124,8 +124,7 @@ class PostgresStore:
             self.cluster.delete(record)
 
     def effects(self, query: EffectQuery) -> Iterator[Effect]:
-        found = self._find(query.namespace, queries.criteria(query))
-        return (listed(Effect, item) for item in found)
+        return listed_effects(query, self._find(query.namespace, queries.criteria(query)))
 
     def runs(
         self, namespace: str | None, step: str | None = None, name: str | None = None
