@@ -11,11 +11,11 @@ import kubeffect
 from kubeffect.api.effect import State
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.engine.context import LedgerContext
-from kubeffect.errors import InvalidCall
+from kubeffect.errors import InvalidCall, SetupError
 from kubeffect.local.cluster import LocalCluster
 from kubeffect.services import access, query
 from kubeffect.services.queue import live
-from kubeffect.store.errors import StoreError
+from kubeffect.store.errors import StoreError, Unavailable
 from kubeffect.store.protocol import Change
 from tests.inbox.sites import ASKS, keys_on
 from tests.operator.shop import Shop
@@ -223,6 +223,36 @@ def test_too_many_are_not_listed_again_at_each_refresh(shop, reader, monkeypatch
     now = live.ticks
     monkeypatch.setattr(live, "ticks", lambda: now() + live._REST_SECONDS)
     person.sees({second: "OutcomeUnknown"})
+
+
+@pytest.mark.parametrize("error", [Unavailable("it timed out"), StoreError("it was refused")])
+def test_a_list_that_fails_slowly_is_not_read_for_ever(shop, reader, monkeypatch, error):
+    """Each ends between two looks, and a look at another queue comes first."""
+    turn, person = threading.Semaphore(0), reader(shop.space)
+
+    def fail_in_turn(*_, **__):
+        turn.acquire()
+        raise error
+
+    monkeypatch.setattr(query, "candidates", fail_in_turn)
+    try:
+        assert person.look() is None
+        first = person.queues._queues[shop.space.name]
+        turn.release()
+        eventually(lambda: first.error)
+        person.queues.read(person.ledger, "another", lambda: False, 0)
+
+        assert all(person.look() is error for _ in range(10))
+    finally:
+        turn.release()
+
+
+def test_a_namespace_that_does_not_exist_is_not_an_empty_queue(space, reader):
+    person = reader(space, role=None)
+    person.namespace = "mistyped"
+
+    with pytest.raises(SetupError, match="There is no namespace mistyped"):
+        eventually(lambda: person.look() is not None)
 
 
 def add_unreadable(space, like, key):

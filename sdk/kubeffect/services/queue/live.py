@@ -34,7 +34,7 @@ _POLL_SECONDS = 0.1
 _REVIEW_SECONDS = 5
 # A broken feed only falls silent. Lists make up for that, and take a fiftieth of the time.
 _RELIST_SECONDS, _RELIST_FACTOR = 30, 50
-# After a list that came to nothing because of what it held.
+# After a list that was too long.
 _REST_SECONDS = 120
 # Past this, one list is cheaper than a read of each.
 _MAX_READS = 500
@@ -62,21 +62,12 @@ class LiveQueues:
     ) -> Snapshot | None:
         """`None` while it is first read. The caller has checked that this person may list it."""
         with self._lock:
-            last, now = self._queues.get(namespace), ticks()
-            self._queues = {name: q for name, q in self._queues.items() if now < q.kept_until}
-            if (queue := self._queues.get(namespace)) is None:
-                outage = last.error if last and _is_outage(last.error) else None
-                queue = _LiveQueue(ledger, namespace, is_signed_in, outage)
-                self._queues[namespace] = queue
+            now = ticks()
+            self._queues = {name: q for name, q in self._queues.items() if q.is_worth_keeping(now)}
+            if (queue := self._queues.get(namespace)) is None or now >= queue.serves_until:
+                error = queue.error_for(ledger) if queue else None
+                queue = self._queues[namespace] = _LiveQueue(ledger, namespace, is_signed_in, error)
         return queue.snapshot(ledger, timeout)
-
-
-def _is_outage(error: Exception | None) -> bool:
-    return isinstance(error, StoreError) and error.is_transient
-
-
-def _is_about_records(error: Exception | None) -> bool:
-    return isinstance(error, InvalidCall)
 
 
 class _Whereabouts(NamedTuple):
@@ -97,10 +88,10 @@ class _LiveQueue:
         ledger: LedgerContext,
         namespace: str | None,
         is_signed_in: Callable[[], bool],
-        outage: Exception | None,
+        error: Exception | None,
     ) -> None:
-        """`outage` ended its forerunner, and is shown until the store answers."""
-        self.kept_until, self.error = math.inf, outage
+        """`error` ended its forerunner, perhaps unseen, and is shown until a list is whole."""
+        self.serves_until, self.error = math.inf, error
         self._owner, self._namespace, self._is_signed_in = ledger, namespace, is_signed_in
         self._ledger, self._chosen = needing_attention(ledger, namespace)
         self._items: dict[Address, Item] = {}
@@ -113,15 +104,23 @@ class _LiveQueue:
         self._lock, self._has_answer = threading.Lock(), threading.Event()
         threading.Thread(target=self._run, name="kubeffect-queue", daemon=True).start()
 
+    def is_worth_keeping(self, now: float) -> bool:
+        """One that has ended still has its error to tell."""
+        return now < max(self.serves_until, self._asked_at + _REST_SECONDS)
+
+    def error_for(self, reader: LedgerContext) -> Exception | None:
+        """One person's lost rights are nothing to another, who starts anew at the next look."""
+        error = self.error
+        is_personal = isinstance(error, StoreError) and not error.is_transient
+        return error if reader is self._owner or not is_personal else None
+
     def snapshot(self, reader: LedgerContext, timeout: float) -> Snapshot | None:
         self._asked_at = ticks()
         has_answer = self._has_answer.wait(timeout)
         with self._lock:
-            # One person's lost rights are nothing to another, who starts anew at the next look.
-            error = self.error
-            if error and (reader is self._owner or _is_outage(error) or _is_about_records(error)):
+            if error := self.error_for(reader):
                 raise error.with_traceback(None)
-            if not has_answer or self.kept_until < math.inf or not self._whereabouts:
+            if not has_answer or self.serves_until < math.inf or not self._whereabouts:
                 return None
             if self._snapshot is None:
                 self._snapshot = Snapshot.of(self._items.values())
@@ -140,7 +139,8 @@ class _LiveQueue:
             error = raised.with_traceback(None)
         with self._lock:
             self.error, self._items, self._snapshot = error, {}, None
-            self.kept_until = ticks() + _REST_SECONDS if _is_about_records(error) else -math.inf
+            is_too_long = isinstance(error, InvalidCall)
+            self.serves_until = ticks() + _REST_SECONDS if is_too_long else -math.inf
         self._has_answer.set()
 
     def _follow(self) -> None:
@@ -148,8 +148,10 @@ class _LiveQueue:
         store, queries = self._ledger.store, self._chosen.queries(self._ledger)
         feed = Feed(store, queries, self._list_soon, rereads=False, on_unreadable=self._leave_out)
         with feed:
-            self.error = None
             self._list()
+            if self._namespace and not self._items:
+                query.require_namespace(self._ledger)
+            self.error = None
             self._has_answer.set()
             while self._is_signed_in() and ticks() - self._asked_at < IDLE_SECONDS:
                 if ticks() >= self._list_at or len(self._unsure) > _MAX_READS:
