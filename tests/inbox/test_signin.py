@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +13,23 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+import uvicorn
 import yaml
 
 import kubeffect
 from kubeffect.core.effects.keys import effect_name
-from kubeffect.inbox.config import SECRET_VARIABLE
+from kubeffect.engine.context import LedgerContext
+from kubeffect.inbox import sessions
+from kubeffect.inbox.app import build
+from kubeffect.inbox.config import SECRET_VARIABLE, InboxConfig
+from kubeffect.inbox.signin import oidc
+from kubeffect.inbox.visit import Inbox
 from kubeffect.store.kubernetes.client import Client
 from kubeffect.store.postgres import admin
+from kubeffect.store.target import Target
 from tests.support.oidc.cluster import SERVER_NAMES
 from tests.support.oidc.people import PUBLIC_URL, Person, field_of, start_shared
-from tests.support.oidc.provider import PUBLIC_CLIENT
+from tests.support.oidc.provider import CLIENT, PUBLIC_CLIENT, SECRET
 from tests.support.operator import free_port
 from tests.support.postgres import PASSWORD
 from tests.support.rows import LedgerDatabase, RowSpace
@@ -32,7 +40,7 @@ STAFF = [f"staff-{number}@shop.example" for number in range(100)]
 IMPERSONATE = {"users": STAFF, "groups": ["support"]}
 # What the other namespace records, and no request of a test holds.
 PRIVATE = "card-4242-of-another-team"
-SHORT = 5
+SHORT, HOUR = 5, 3600
 
 _unused_names, _numbers = iter(STAFF), itertools.count()
 both_ways = pytest.mark.parametrize("way", ["passing", "impersonating"])
@@ -547,6 +555,49 @@ def test_sessions_follow_what_the_provider_says_at_each_renewal(office, site):
         assert provider.renewals(person.name) == before + 1
     assert not any(person.is_signed_in() for person in (*removed, *renamed, *unrenewed))
     assert [queue_of(person, space).status_code for person in regrouped] == [403, 401]
+
+
+@pytest.fixture
+def clock(office, monkeypatch, caplog):
+    """That of the inbox `here`, which runs in this process. It is `ahead` by so many seconds."""
+    clock, provider = SimpleNamespace(ahead=0), office.provider
+    for module in (oidc, sessions):
+        monkeypatch.setattr(module, "wall_time", lambda: time.time() + clock.ahead)
+    monkeypatch.setenv(SECRET_VARIABLE, SECRET)
+    monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
+    client = {"issuer": provider.issuer, "clientId": CLIENT, "caFile": str(provider.ca_file)}
+    settings = InboxConfig.model_validate({"url": PUBLIC_URL, "oidc": client})
+    sign_in = oidc.OidcSignIn(LedgerContext(Target(office.cluster.server_kubeconfig)), settings)
+    app = build(Inbox(sign_in, ()))
+    server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, access_log=False))
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        office.inboxes["here"] = SimpleNamespace(url=url, log=lambda: caplog.text)
+        pool.submit(server.run, [listener])
+        yield clock
+        server.should_exit = True
+
+
+def test_a_session_ends_after_twelve_hours_however_long_its_token_lasts(office, clock):
+    person = office.member("here", seconds=24 * HOUR)
+
+    clock.ahead = 11.9 * HOUR
+    assert person.is_signed_in()
+    clock.ahead = 12 * HOUR
+    assert not person.is_signed_in()
+
+
+def test_a_token_that_comes_expired_neither_starts_a_session_nor_renews_one(office, clock):
+    member, visitor = office.member("here", seconds=HOUR), office.visitor("here")
+
+    clock.ahead = HOUR + 1
+    page = visitor.sign_in(visitor.name)
+
+    assert page.status_code == 403
+    assert "check the clocks" in page.text
+    assert not visitor.is_signed_in()
+    assert not member.is_signed_in()
+    assert office.provider.renewals(member.name) == 1
 
 
 def test_while_the_provider_is_down_a_session_lasts_as_long_as_its_token(office):
