@@ -1,6 +1,8 @@
 """What a request must pass, on a laptop, and what keeps the inbox from starting."""
 
+import asyncio
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -10,6 +12,7 @@ from contextlib import ExitStack, closing, suppress
 import httpx
 import pytest
 import yaml
+from starlette.requests import Request
 from starlette.testclient import TestClient
 
 import kubeffect
@@ -243,6 +246,39 @@ def test_a_broken_form_is_refused(user, kind, body):
         400,
         403,
     )
+
+
+def test_large_uploads_take_turns_and_hold_up_no_page(inbox, user):
+    """`100 Continue` says that its turn has come."""
+    form = "Content-Type: multipart/form-data; boundary=b", f"Content-Length: {MAX_UPLOAD_BYTES}"
+    opening = head("POST /bulk", user, *form, "Expect: 100-continue")
+
+    with ExitStack() as stack:
+        for _ in range(guards.MAX_UPLOADS):
+            sending = stack.enter_context(connect(inbox, opening))
+            assert b" 100 " in sending.recv(4096)
+        waiting = stack.enter_context(connect(inbox, opening))
+
+        csrf = field_of(user.get("/bulk"), "csrf")
+        assert user.post("/bulk", data={"csrf": csrf}).status_code == 422
+        assert select.select([waiting], [], [], 0)[0] == []
+        sending.close()
+        assert b" 100 " in waiting.recv(4096)
+
+
+def test_an_upload_that_stalls_gives_up_its_turn(unserved, monkeypatch):
+    monkeypatch.setattr(guards, "UPLOAD_SECONDS", 0)
+    monkeypatch.setattr(Request, "_get_form", lambda *_, **__: asyncio.Event().wait())
+    sign_in = link.LinkSignIn(LedgerContext(Target(unserved.kubeconfig("viewer"))), 9000)
+    monkeypatch.setattr(link, "account_of", lambda *_: None)
+    app = build(Inbox(sign_in, (unserved.name,)))
+
+    with closing(TestClient(app, "http://localhost")) as client:
+        client.get(f"/bulk?token={sign_in.token}")
+        reply = client.post("/bulk", content=bytes(guards.MAX_FORM_BYTES + 1))
+
+    assert reply.status_code == 408
+    assert "nothing was written" in reply.text
 
 
 def test_silent_connections_cannot_shut_people_out(inbox, stranger, user):

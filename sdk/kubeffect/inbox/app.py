@@ -27,7 +27,6 @@ log = logging.getLogger("kubeffect")
 
 Handler = Callable[[Visit], Response]
 
-_MAX_FIELDS = 200
 _EFFECT = "/effects/{namespace}/{name}"
 
 
@@ -70,7 +69,7 @@ async def _serve(inbox: Inbox, handler: Handler, request: Request, limit: int) -
     async with AsyncExitStack() as open_files:
         if is_post and (session or guards.stated_length(request) <= guards.MAX_UNKNOWN_BYTES):
             guards.require_size(request, limit)
-            parsing = request.form(max_files=1, max_fields=_MAX_FIELDS)
+            parsing = guards.read_form(request, inbox.uploads)
             request.state.form = form = await open_files.enter_async_context(parsing)
             session = session and await sign_in.session_of(request)  # That may have taken long.
         if session is None:

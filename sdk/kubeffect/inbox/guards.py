@@ -1,5 +1,9 @@
 """What every request must pass, and what every reply carries."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
 from starlette.datastructures import FormData, Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse
@@ -11,6 +15,10 @@ from kubeffect.inbox.sessions import Session, SignIn, is_same_secret
 MAX_FORM_BYTES = 256 * 2**10
 MAX_UNKNOWN_BYTES = 32 * 2**10
 """What is read from someone with no session, only to show them what they typed."""
+MAX_UPLOADS = 2
+"""Of those larger than a form, at once. Each takes several times its size in memory."""
+UPLOAD_SECONDS = 300
+_MAX_FIELDS = 200
 HEALTH_PATH = "/healthz"
 
 _POLICY = (
@@ -75,6 +83,22 @@ def require_size(request: Request, limit: int) -> None:
         size = f"{limit // 2**20} MiB" if limit > MAX_FORM_BYTES else f"{limit // 2**10} KiB"
         text = f"The limit is {size}, and nothing was written. Send it in smaller parts."
         raise Problem(413, "That is too large", text)
+
+
+@asynccontextmanager
+async def read_form(request: Request, uploads: asyncio.Semaphore) -> AsyncIterator[FormData]:
+    """A large one waits for its turn, and keeps it until it has been dealt with."""
+    async with AsyncExitStack() as held:
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                if stated_length(request) > MAX_FORM_BYTES:
+                    await held.enter_async_context(uploads)
+                parsing = request.form(max_files=1, max_fields=_MAX_FIELDS)
+                form = await held.enter_async_context(parsing)
+        except TimeoutError:
+            text = "It did not all arrive in time, and nothing was written. Send it again."
+            raise Problem(408, "That took too long", text) from None
+        yield form
 
 
 def require_csrf_token(form: FormData, session: Session) -> None:

@@ -1,5 +1,6 @@
 """One request of someone who has signed in, and the only way from a page to a ledger."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from starlette.datastructures import FormData
@@ -9,6 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from kubeffect.api.base import is_namespace
 from kubeffect.engine.context import LedgerContext
 from kubeffect.inbox.batches import Batches
+from kubeffect.inbox.guards import MAX_UPLOADS
 from kubeffect.inbox.problems import Problem
 from kubeffect.inbox.rendering import render
 from kubeffect.inbox.sessions import Notice, Session, SignIn
@@ -27,6 +29,7 @@ class Inbox:
     """None means all."""
     queues: LiveQueues = field(default_factory=LiveQueues)
     batches: Batches = field(default_factory=Batches)
+    uploads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_UPLOADS))
 
 
 @dataclass(frozen=True)
