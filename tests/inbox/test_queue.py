@@ -14,9 +14,12 @@ from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import InvalidCall, SetupError
 from kubeffect.local.cluster import LocalCluster
 from kubeffect.services import access, query
-from kubeffect.services.queue import live
+from kubeffect.services.queue import export, live
+from kubeffect.services.queue.items import Selection
 from kubeffect.store.errors import StoreError, Unavailable
+from kubeffect.store.memory import MemoryStore
 from kubeffect.store.protocol import Change
+from kubeffect.store.target import Target
 from tests.inbox.sites import ASKS, keys_on
 from tests.operator.shop import Shop
 from tests.postgres.moving import Site
@@ -283,6 +286,25 @@ def test_what_cannot_be_read_is_named_and_hides_no_other(shop, reader):
         page = eventually(lambda: keys_on(now := visitor.open("/")) == [key] and now)
         assert "cannot read 2 that may need a person" in page
         assert key in visitor.open("/doubts.csv")
+
+
+def test_downloads_read_the_store_one_at_a_time():
+    began, may_end = [], threading.Event()
+
+    def effects():
+        began.append(1)
+        may_end.wait()
+        yield from ()
+
+    ledger = LedgerContext(Target(), "shop", store=MemoryStore())
+    with ThreadPoolExecutor(2) as pool:
+        files = [pool.submit(export.doubts_as_csv, ledger, effects(), Selection()) for _ in "ab"]
+        eventually(lambda: began and all(each.running() for each in files))
+        at_once = len(began)
+        may_end.set()
+
+    assert (at_once, len(began)) == (1, 2)
+    assert files[0].result() == files[1].result()
 
 
 def test_it_outlives_the_rights_of_whoever_opened_it(shop, reader):

@@ -1,5 +1,6 @@
 """A queue's doubts as the file that `resolve -f` reads, from the records as they are now."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -10,6 +11,9 @@ from kubeffect.services.feed import address
 from kubeffect.services.queue.items import Item, Kind, Selection
 from kubeffect.services.queue.live import needing_attention
 from kubeffect.services.resolve import sheet
+
+# A cached list comes whole, so a few impatient clicks on a long queue would use up the memory.
+_one_at_a_time = threading.Lock()
 
 
 def queued(ledger: LedgerContext, namespaces: Iterable[str | None]) -> Iterator[Effect]:
@@ -22,8 +26,9 @@ def queued(ledger: LedgerContext, namespaces: Iterable[str | None]) -> Iterator[
 def doubts_as_csv(ledger: LedgerContext, effects: Iterable[Effect], chosen: Selection) -> list[str]:
     """Oldest first, under a header. A file can clear neither a conflict nor a request."""
     chosen, rows = replace(chosen, kind=Kind.DOUBT), {}
-    for effect in effects:
-        if (item := Item.of(effect, ledger.now())) and any(chosen.among([item])):
-            _header, line = sheet.lines([effect], ledger.now())
-            rows[address(effect)] = item.order(), line
+    with _one_at_a_time:
+        for effect in effects:
+            if (item := Item.of(effect, ledger.now())) and any(chosen.among([item])):
+                _header, line = sheet.lines([effect], ledger.now())
+                rows[address(effect)] = item.order(), line
     return [*sheet.lines((), ledger.now()), *(line for _, line in sorted(rows.values()))]
