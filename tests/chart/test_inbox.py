@@ -20,7 +20,7 @@ PEER = {"podSelector": {"matchLabels": {"app": "ingress"}}}
 OIDC = {"issuer": "https://login.example.com/realms/staff", "clientId": "007"}
 LEAST = {"enabled": True, "url": "https://Inbox.example.com/", "oidc": OIDC}
 # Names that YAML or a shell would take for something else.
-USERS, GROUPS = ["ana@example.com", "no", "1e3", "o'b: $(x) #é"], ["support", "010"]
+USERS, GROUPS = ["resolver@example.com", "no", "1e3", "o'b: $(x) #é"], ["support", "010"]
 MOST = {
     "namespaces": ["shop", "007"],
     "postgres": {"secret": {"name": "operator"}, "caSecret": {"name": "ledger-ca"}},
@@ -163,7 +163,7 @@ def test_the_ingress_and_the_network_policy_lead_to_it(everything, most):
 
 
 def impersonating(**names):
-    return {"impersonate": {"enabled": True, "users": ["ana"], **names}}
+    return {"impersonate": {"enabled": True, "users": ["resolver"], **names}}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from tests.support.waiting import eventually
 
 URL, CLIENT, SECRET = "https://inbox.example.com", "inbox", "the-client-secret"
-ANA, KEY = "ana@example.com", "refund:1"
+RESOLVER, KEY = "resolver@example.com", "refund:1"
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def visit(release, site):
         "enabled": True,
         "url": URL,
         "oidc": {"issuer": provider["issuer"], "clientId": CLIENT, **secrets},
-        "impersonate": {"enabled": True, "users": [ANA], "groups": ["support"]},
+        "impersonate": {"enabled": True, "users": [RESOLVER], "groups": ["support"]},
         "namespaces": [site.name],
     }
     release.kubectl("create", "--filename=-", stdin=json.dumps(secret))
@@ -59,8 +59,8 @@ def test_only_a_listed_person_gets_in_and_their_upload_is_recorded_under_their_n
     assert {visit(path=path)["status"] for path in static} == {200}
 
     claims = {"email_verified": True, "groups": ["support", "system:masters"]}
-    assert visit(sign_in=claims | {"email": "eve@example.com"})["status"] == 403
-    assert visit(sign_in=claims | {"email": ANA})["status"] == 200
+    assert visit(sign_in=claims | {"email": "unlisted@example.com"})["status"] == 403
+    assert visit(sign_in=claims | {"email": RESOLVER})["status"] == 200
     eventually(lambda: KEY in visit(path="/")["text"])
 
     csrf = re.search(r'name="csrf"[^>]* value="([^"]+)"', visit(path="/bulk")["text"])[1]
@@ -72,4 +72,4 @@ def test_only_a_listed_person_gets_in_and_their_upload_is_recorded_under_their_n
     visit(path=preview, form={"csrf": csrf})
 
     eventually(lambda: site.status(KEY)["state"] == "COMMITTED")
-    assert site.status(KEY)["history"][-1]["by"] == ANA
+    assert site.status(KEY)["history"][-1]["by"] == RESOLVER
