@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 
 __all__ = ["desk", "faulty", "sites"]
 
+NOT_RECORDED = "“It happened” is not recorded for"
 ODD_KEYS = ["=1+1", "'@x", "007", 'a,"b";-1', "two\nlines\\n", " é\u202e ", "<b>&amp;"]
 
 
@@ -112,25 +113,43 @@ def test_a_record_that_changes_after_the_preview_is_skipped_with_its_reason(desk
 
     expected = ["skipped", "skipped", "already so", "recorded"]
     assert statuses(done) == dict(zip(map(effect_name, keys), expected, strict=True))
-    assert "since you looked" in done
+    assert "timeline has a new entry: The provider shows it." in done
     assert desk.call(found) == "re_1"
     desk.assert_refused(retried)
 
 
 @slowly_everywhere
-def test_a_word_that_a_failed_call_happened_says_how_to_stop_the_retry(desk):
+def test_a_word_that_a_failed_call_happened_stops_a_second_payment(desk):
     early, late = keys = [desk.doubt(), desk.doubt()]
-    queue = desk.queue(*keys)
+    desk.queue(*keys)
+    said = {"outcome": "committed", "result": "re_1"}
+    rows = [row | said for row in table(desk.person.open("/doubts.csv", action=desk.name))]
     desk.refute(early)
-    preview = select(desk, queue, keys, outcome="committed", reason="statement")
+    preview = upload(desk, rows, reason="statement")
     desk.refute(late)
 
     done = record(preview, warnings_read=True)
 
-    assert "Open it now, and say that it happened" in preview
-    assert done.text.count("Open it now, and say that it happened") == 2
-    assert early in done
-    assert "--" not in done.text
+    for key in keys:
+        desk.assert_refused(key)
+    assert "it becomes a conflict" in preview
+    assert "is not stored" not in preview
+    assert list(statuses(done).values()) == ["now a conflict"] * 2
+    assert NOT_RECORDED not in done
+    desk.catch_up(*keys)
+    assert "2 skipped" in upload(desk, rows, reason="statement")
+
+
+def test_a_word_that_it_happened_is_never_skipped_quietly(desk):
+    queue = desk.queue(key := desk.doubt())
+    desk.refute(key)
+    desk.call(key)
+
+    preview = select(desk, queue, [key], outcome="committed", reason="statement")
+
+    assert NOT_RECORDED in preview
+    assert "it has happened twice" in preview
+    assert "1 skipped" in preview
 
 
 def test_a_selection_is_as_strict_as_a_page_and_warns_of_a_live_worker(desk):

@@ -159,8 +159,9 @@ def test_a_check_settles_it_and_one_that_finds_nothing_is_no_news(desk):
 def test_it_happened_on_a_failed_record_blocks_the_key_until_that_is_settled(desk):
     desk.refute(key := desk.doubt())
 
-    conflict = say(desk.open(key), "committed")
+    conflict = say(page := desk.open(key), "committed")
 
+    assert "is not sent again until" in page
     assert "now a conflict" in conflict
     assert_blocked(desk, key)
     say(conflict, "committed", result="re_1")
@@ -238,6 +239,17 @@ def test_a_stale_page_frees_no_key(desk, news):
     assert_stale(refusal)
     assert "typed with care" in refusal
     assert desk.space.status(key)["history"][-1]["reason"] == news
+
+
+def test_a_slip_in_the_form_does_not_make_a_stale_page_current(desk):
+    page = desk.open(key := desk.doubt())
+    desk.anothers(key, "AMBIGUOUS", reason="A refund is pending")
+
+    slip = say(page, "failed", reason=" ")
+
+    assert slip.status == 422
+    assert_stale(say(slip, "failed"))
+    desk.assert_refused(key)
 
 
 def test_a_stale_page_replaces_no_result(desk):

@@ -4,7 +4,6 @@ import logging
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from enum import StrEnum
 from itertools import repeat
 from typing import NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from kubeffect.concurrency import ticks
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import EffectError, SetupError
+from kubeffect.inbox import labels
 from kubeffect.inbox.problems import Problem, explain
 from kubeffect.services.descriptions import consequences
 from kubeffect.services.policy import spec_reader
@@ -20,7 +20,7 @@ from kubeffect.services.resolve.proposals import (
     Proposal,
     ResolutionResult,
     ResolutionStatus,
-    submit,
+    submit_or_block,
 )
 from kubeffect.services.resolve.rows import Row, Sheet
 from kubeffect.store.errors import StoreError
@@ -40,8 +40,12 @@ _OPERATOR_SECONDS = 30
 _QUICK_SECONDS = 3
 _PLANNED = ResolutionResult(ResolutionStatus.PLANNED)
 _PERHAPS = ResolutionResult(ResolutionStatus.UNSEEN, "no answer was read. Open it to see.")
-# In place of the command that the command line suggests.
-_NEXT_STEPS = {"show": "Open it to see.", "resolve": "Open it now, and say that it happened."}
+_BLOCKED = "The record says something else, so nothing is sent. Open it, and settle the conflict."
+_NOT_BLOCKED = "It is on record as not having happened. Open it now, and say that it happened."
+_RAN_AGAIN = (
+    "That attempt is on record as not having happened, and it was tried again. If the provider "
+    "shows both, it has happened twice."
+)
 
 
 class Phase(StrEnum):
@@ -61,10 +65,16 @@ class Line(NamedTuple):
 
 
 def _for_a_page(result: ResolutionResult) -> ResolutionResult:
+    """In support's words, with no command, and without the Effect, which is large."""
     if result.status is ResolutionStatus.UNSEEN:
         return _PERHAPS
-    step = _NEXT_STEPS.get(result.next_command[0]) if result.next_command else None
-    return replace(result, why=f"{result.why} {step}") if step else result
+    if result.status is ResolutionStatus.CONFLICT:
+        why = _BLOCKED
+    elif result.next_command[:1] == ("resolve",):
+        why = _NOT_BLOCKED if result.blocker else _RAN_AGAIN
+    else:
+        why = labels.plain(result.why) + " Open it to see." * bool(result.next_command)
+    return ResolutionResult(result.status, why)
 
 
 class Batch:
@@ -108,7 +118,7 @@ class Batch:
             if isinstance(plan, Proposal):
                 yield Line(row, plan, _PLANNED, self._warnings[row.line])
             else:
-                yield Line(row, None, _for_a_page(plan), [])
+                yield Line(row, None, plan, [])
 
     def check(self, ledger: LedgerContext) -> None:
         """The warnings are fixed here, so that those confirmed are those that were shown."""
@@ -116,27 +126,28 @@ class Batch:
         def work() -> Phase:
             plans = many.propose(ledger, self.sheet.rows, _OPERATOR_SECONDS, self._count)
             spec_of = spec_reader(ledger, strict=True)
+            plans = [p if isinstance(p, Proposal) else p.blocker or p for p in plans]
             for row, plan in zip(self.sheet.rows, plans, strict=True):
-                self._keys[row.line] = (
-                    plan.checked.spec.key if isinstance(plan, Proposal) else plan.key
-                )
                 if isinstance(plan, Proposal):
+                    self._keys[row.line] = plan.checked.spec.key
                     self._warnings[row.line] = consequences.warnings(plan, spec_of(plan.checked))
-            self._plans = plans
+                else:
+                    self._keys[row.line] = plan.key
+            self._plans = [p if isinstance(p, Proposal) else _for_a_page(p) for p in plans]
             return Phase.PREVIEW
 
         self._start(work)
 
     def write(self, ledger: LedgerContext) -> None:
-        """What the preview showed, and only on records that have not changed since."""
+        """What the preview showed. On a record that has changed since, it at most blocks it."""
 
         def work() -> Phase:
             written: Iterator[ResolutionResult] = repeat(_PERHAPS)
             try:
-                written = iter(submit(ledger, self.proposals(), _OPERATOR_SECONDS, self._count))
+                results = submit_or_block(ledger, self.proposals(), _OPERATOR_SECONDS, self._count)
+                written = map(_for_a_page, results)
             finally:
-                results = (next(written) if isinstance(p, Proposal) else p for p in self._plans)
-                self._plans = [replace(result, effect=None) for result in results]
+                self._plans = [next(written) if isinstance(p, Proposal) else p for p in self._plans]
             return Phase.DONE
 
         with self._confirming:

@@ -1,5 +1,7 @@
 """The record's codes in the words of someone who works in support or finance."""
 
+import re
+
 from kubeffect.api.effect import Answer, Attention, Effect, State, Verdict
 from kubeffect.core.effects.history import Reason
 from kubeffect.core.effects.proposals import Stamp, news_since
@@ -43,6 +45,21 @@ HEADLINES: dict[str, str] = {
     Reason.RAN_UNCLAIMED: "Another call ran, unprotected",
     Reason.RESULT_CORRECTED: "The result was corrected",
 }
+
+
+_GAINED = re.compile(r"its history has gained (\w+)\.")
+_IN_STATE = re.compile(
+    r"\b(is already|is now|resolved it as) (COMMITTED|FAILED|AMBIGUOUS|EXECUTING)\b"
+)
+
+
+def plain(sentence: str) -> str:
+    """One that the command line prints too, with words in place of its codes."""
+    sentence = _IN_STATE.sub(lambda found: f"{found[1]} “{STATES[found[2]][0]}”", sentence)
+    return _GAINED.sub(
+        lambda found: f"its timeline has a new entry: {HEADLINES.get(found[1], found[1])}.",
+        sentence,
+    )
 
 
 def of_answer(answer: Answer) -> str:

@@ -156,9 +156,14 @@ def show(visit: Visit, status: int = 200, **context: object) -> Response:
     )
     paging = Paging.of(len(lines), page_number(visit), _ROWS_ON_A_PAGE)
     said = Counter(
-        (label_of(line.row.given), consequences.in_general(line.plan.resolution))
+        (label_of(line.row.given), consequences.in_general(line.plan))
         for line in lines
         if line.plan
+    )
+    is_heard = {*_TONES, ResolutionStatus.CONFLICT}
+    unheard = sum(
+        line.row.given.outcome == "COMMITTED" and line.result.status not in is_heard
+        for line in lines
     )
     return visit.render(
         "batch.html",
@@ -171,6 +176,7 @@ def show(visit: Visit, status: int = 200, **context: object) -> Response:
         counts=Counter(line.result.status for line in lines),
         planned=said.total(),
         said=said,
+        unheard=unheard,
         warned=sum(bool(line.warnings) for line in lines),
         tones=_TONES,
         label_of=label_of,

@@ -81,8 +81,15 @@ def decide(visit: Visit) -> Response:
             return _back(visit, effect, _answer(decision, case))
     except _Stay as stay:
         latest = query.by_name(ledger, effect.metadata.name, or_mirror=True) or effect
+        # Only a refusal that tells of a change may make the form current. A typing slip may not.
         return page.render(
-            visit, ledger, latest, since=stamp, notice=stay.notice, status=stay.status
+            visit,
+            ledger,
+            latest,
+            since=stamp,
+            keeps_stamp=stay.status != 409,
+            notice=stay.notice,
+            status=stay.status,
         )
 
 
@@ -103,7 +110,7 @@ def _answer(decision: Callable[[_Case], Notice], case: _Case) -> Notice:
         raise _Stay(422, _UNWRITTEN, _NOT_ASSURED[error.risk]) from None
     except ChangeRefused as error:
         if error.reason != form.STALE:
-            raise _Stay(409, "That was not recorded", error.args[0]) from None
+            raise _Stay(409, "That was not recorded", labels.plain(error.args[0])) from None
         change = labels.of_change(case.read, case.effect) or error.args[0]
         text = f"{change} Read it as it is now, and decide again."
         raise _Stay(409, f"{_STALE}, so nothing was written", text) from None
@@ -168,9 +175,8 @@ def _approve(case: _Case) -> Notice:
         raise _Stay(422, _UNWRITTEN, "You have already approved it, and nobody counts twice.")
     reason, policy = _reason(visit), policy_of(ledger, effect)
     stored = approve.decide(ledger, effect, "Approve", reason=reason, timeout=OPERATOR_SECONDS)
-    return Notice(
-        "good", "You approved it", consequences.after_approval(stored, policy, ledger.now())
-    )
+    then = consequences.after_approval(stored, policy, ledger.now())
+    return Notice("good", "You approved it", labels.plain(then))
 
 
 def _deny(case: _Case) -> Notice:

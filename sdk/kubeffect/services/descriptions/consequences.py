@@ -6,7 +6,6 @@ from datetime import datetime
 from kubeffect.api.effect import Effect, Resolution
 from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
 from kubeffect.api.times import format_duration
-from kubeffect.core.effects import proposals
 from kubeffect.core.effects.stored_replies import in_words
 from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.core.messages.display import visible
@@ -16,13 +15,20 @@ from kubeffect.services.resolve.proposals import RESULT_DROPPED, Proposal
 from kubeffect.services.resolve.risks import Risk, risks_of
 
 OF_CORRECTION = "Later callers get this one. Whoever has had the old one is not told."
-OF_DENIAL = "These arguments will not run under this key."
+OF_DENIAL = "This request will never run. A changed one would need approval."
 _CONSEQUENCES = {
     "COMMITTED": "The call will not run again.",
     "FAILED": "The call may now run again. Nothing runs it but the application's retry.",
-    "AMBIGUOUS": "The key stays blocked, and can be resolved again.",
+    "AMBIGUOUS": "The call stays blocked, and can still be decided later.",
 }
-_PERMANENT = "These arguments are never tried again, and that cannot be undone. Others may run."
+_PERMANENT = (
+    "This call is never tried again, and that cannot be undone. One with other arguments, such as "
+    "another amount, may still run."
+)
+_CONFLICT = (
+    "That goes against the record, so it becomes a conflict. The call is not sent again until "
+    "someone settles that."
+)
 _OBSERVES = "policy has `mode: Observe`, so every retry runs until it enforces."
 _RISKS = {
     Risk.LIVE_WORKER: "Its worker may still send the call, which would then happen twice.",
@@ -31,7 +37,10 @@ _RISKS = {
 }
 
 
-def in_general(resolution: Resolution) -> str:
+def in_general(proposal: Proposal) -> str:
+    resolution = proposal.resolution
+    if proposal.raises_conflict:
+        return _CONFLICT
     return _PERMANENT if resolution.permanent else _CONSEQUENCES[resolution.outcome]
 
 
@@ -40,17 +49,14 @@ def of_resolution(
     policy: EffectPolicySpec | None,
     show_result: Callable[[str], str] = in_words,
 ) -> str:
-    effect, resolution = proposal.checked, proposal.resolution
-    if proposals.raises_conflict(effect, resolution):
-        return "That contradicts the record, so it will be rejected and raise a Conflict."
-    sentences = [in_general(resolution)]
+    resolution, sentences = proposal.resolution, [in_general(proposal)]
     if _is_only_observed(resolution, policy):
         sentences.append(f"But its {_OBSERVES}")
     if resolution.new_idempotency_key:
         sentences.append("The next attempt gets a new idempotency key.")
-    if resolution.result is not None and not proposal.store_result:
+    if _drops_its_result(proposal):
         sentences.append(RESULT_DROPPED)
-    elif old := proposal.replaced_result:
+    elif not proposal.raises_conflict and (old := proposal.replaced_result):
         sentences.append(f"Its result is no longer {visible(show_result(old))}")
     return " ".join(sentences)
 
@@ -64,6 +70,11 @@ def on_a_page(proposal: Proposal, policy: EffectPolicySpec | None) -> str:
     return f"{'The conflict stays in' if stays else 'It leaves'} the queue. {text}"
 
 
+def _drops_its_result(proposal: Proposal) -> bool:
+    has_result = proposal.resolution.result is not None and not proposal.raises_conflict
+    return has_result and not proposal.store_result
+
+
 def _is_only_observed(resolution: Resolution, policy: EffectPolicySpec | None) -> bool:
     blocks = resolution.permanent or resolution.outcome != "FAILED"
     return bool(blocks and policy and policy.observes)
@@ -72,13 +83,15 @@ def _is_only_observed(resolution: Resolution, policy: EffectPolicySpec | None) -
 def warnings(proposal: Proposal, policy: EffectPolicySpec | None) -> list[str]:
     """What someone who decides many at once must not miss about this one."""
     found = [_RISKS[risk] for risk in risks_of(proposal, policy)]
+    if proposal.raises_conflict:
+        found.append("It is on record as not having happened, so this makes it a conflict.")
     if _is_only_observed(proposal.resolution, policy):
         found.append(f"Its {_OBSERVES}")
     if (own := proposal.checked.spec.resolution) and own.outcome != proposal.resolution.outcome:
         found.append(f"It replaces your own {own.outcome}, which waits for the operator.")
     if old := proposal.replaced_result:
         found.append(f"It replaces the stored result {in_words(old):.200}")
-    if proposal.resolution.result is not None and not proposal.store_result:
+    if _drops_its_result(proposal):
         found.append(RESULT_DROPPED)
     return found
 

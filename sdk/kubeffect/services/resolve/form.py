@@ -26,7 +26,7 @@ from kubeffect.services import query
 from kubeffect.services.errors import refused
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.inputs import ResolutionInput
-from kubeffect.services.resolve.proposals import Proposal
+from kubeffect.services.resolve.proposals import Proposal, may_run_again
 from kubeffect.services.resolve.risks import Risk, risks_of
 
 STALE = "Stale"
@@ -147,9 +147,8 @@ class Form:
 
     def _disputes(self, effect: Effect) -> bool:
         """Once a retry has succeeded nothing runs again, and that may be what they have seen."""
-        is_open = effect.status.state is not State.COMMITTED and not in_conflict(effect)
-        is_same = self.read.is_of(effect)
-        return is_open and is_same and proposals.raises_conflict(effect, self._word())
+        is_open = may_run_again(effect) and self.read.is_of(effect)
+        return is_open and proposals.raises_conflict(effect, self._word())
 
     def _has_blocked(self, effect: Effect) -> bool:
         if not (

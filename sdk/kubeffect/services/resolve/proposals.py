@@ -1,7 +1,7 @@
 """Write resolutions that have been checked, and find out what became of each."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -17,6 +17,7 @@ from kubeffect.services.delivery import Sent, Stage
 from kubeffect.services.feed import Address, address
 
 RESULT_DROPPED = f"The result is not stored: {resolutions.STORES_NO_RESULT}."
+_BLOCKING_ROUNDS = 3
 
 
 class ResolutionStatus(StrEnum):
@@ -28,6 +29,8 @@ class ResolutionStatus(StrEnum):
     WAITING = "not recorded yet"
     UNWRITTEN = "not written"
     UNSEEN = "perhaps recorded"
+    CONFLICT = "now a conflict"
+    """Only from `submit_or_block`."""
 
 
 UNANSWERED = {
@@ -46,6 +49,9 @@ class ResolutionResult:
     """As the operator left it, if it now says what the resolution does."""
     key: str | None = None
     """The record's own, if a row's was found."""
+    blocker: "Proposal | None" = None
+    """What to write so that a call which is said to have happened is not sent again."""
+    is_in_conflict: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,12 +70,15 @@ class Proposal:
         return may_send or history.ran_unclaimed(effect)
 
     @property
+    def raises_conflict(self) -> bool:
+        return proposals.raises_conflict(self.checked, self.resolution)
+
+    @property
     def lacks_a_result(self) -> bool:
         """Later callers would then be told that it happened, with nothing to go on with."""
         effect, resolution = self.checked, self.resolution
         is_bare = resolution.outcome == "COMMITTED" and resolution.result is None
-        is_recorded = not proposals.raises_conflict(effect, resolution)
-        return is_bare and is_recorded and history.stored_result(effect) is None
+        return is_bare and not self.raises_conflict and history.stored_result(effect) is None
 
     @property
     def replaced_result(self) -> str | None:
@@ -88,7 +97,13 @@ def disputed(effect: Effect, resolution: Resolution, news: str | None = None) ->
     why = f"attempt {resolution.attempt} is on record as FAILED. If it did happen, block the key."
     flags = ("--committed", "--attempt", str(resolution.attempt), "--reason", resolution.reason)
     command = ("resolve", effect.metadata.name, *flags)
-    return ResolutionResult(ResolutionStatus.SKIPPED, f"{news} Now {why}" if news else why, command)
+    blocker = Proposal(effect, resolution, False) if may_run_again(effect) else None
+    why = f"{news} Now {why}" if news else why
+    return ResolutionResult(ResolutionStatus.SKIPPED, why, command, blocker=blocker)
+
+
+def may_run_again(effect: Effect) -> bool:
+    return effect.status.state is not State.COMMITTED and not in_conflict(effect)
 
 
 def stores_result(
@@ -137,6 +152,24 @@ def submit(
     ]
 
 
+def submit_or_block(
+    ledger: LedgerContext, planned: Sequence[Proposal], timeout: float, progress: bulk.Progress
+) -> list[ResolutionResult]:
+    """A word that an attempt acted is written even if that has failed since, to block its key."""
+    results = submit(ledger, planned, timeout, progress)
+    for _ in range(_BLOCKING_ROUNDS):  # The application may be retrying meanwhile.
+        if again := {i: result.blocker for i, result in enumerate(results) if result.blocker}:
+            written = submit(ledger, list(again.values()), timeout, progress)
+            for index, result in zip(again, written, strict=True):
+                results[index] = result
+    return [
+        replace(result, status=ResolutionStatus.CONFLICT)
+        if result.is_in_conflict and proposal.resolution.outcome == "COMMITTED"
+        else result
+        for proposal, result in zip(planned, results, strict=True)
+    ]
+
+
 def _objection(proposal: Proposal, effect: Effect, now: datetime) -> str | None:
     why = proposals.change_since(proposal.checked, effect)
     if why or proposals.raises_conflict(effect, proposal.resolution):
@@ -164,5 +197,5 @@ def _result(proposal: Proposal, sent: Sent, objection: str | None) -> Resolution
         why = delivery.EXPLANATIONS.get(sent.stage)
         return ResolutionResult(status, f"{why}." if why else "")
     why = proposals.why_not_recorded(effect)
-    conflict = " It now has a Conflict, so no attempt starts." if in_conflict(effect) else ""
-    return ResolutionResult(ResolutionStatus.REJECTED, why + conflict)
+    why += " It now has a Conflict, so no attempt starts." if in_conflict(effect) else ""
+    return ResolutionResult(ResolutionStatus.REJECTED, why, is_in_conflict=in_conflict(effect))
