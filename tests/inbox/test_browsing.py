@@ -305,6 +305,8 @@ def test_hostile_text_stays_text(page, inbox, refunds, served):
     refunds.provider.hidden.discard(payment)
     page.get_by_role("button", name="Check again").click()
     shows(markup("provider").replace('"', ""))
+    # The check settled it, and must not wipe what was typed.
+    assert page.locator("#reason").input_value() == markup("reason")
     assert served.status(key)["state"] == "COMMITTED"
     page.get_by_role("link", name="Back to the queue").click()
     expect(page.get_by_label("Search")).to_have_value(markup("key"))

@@ -206,7 +206,7 @@ def _check(visit: Visit, stamp: Stamp) -> Response:
         notice = Notice("warn", "The check has no answer yet", error.args[0])
     latest = query.by_name(ledger, effect.metadata.name, or_mirror=True) or effect
     is_settled = latest.status.state in SETTLED and not in_conflict(latest)
-    if is_settled or not visit.is_refresh:
+    if (is_settled and not visit.field("reason")) or not visit.is_refresh:
         return _back(visit, effect, notice)
     # In place, so that what was typed stays.
     return page.render(visit, ledger, latest, since=stamp, keeps_stamp=True, notice=notice)
