@@ -21,10 +21,7 @@ _CONSEQUENCES = {
     "FAILED": "The call may now run again. Nothing runs it but the application's retry.",
     "AMBIGUOUS": "The call stays blocked, and can still be decided later.",
 }
-_PERMANENT = (
-    "This call is never tried again, and that cannot be undone. One with other arguments, such as "
-    "another amount, may still run."
-)
+_PERMANENT = "This call is never tried again, and that cannot be undone. A changed one may run."
 _CONFLICT = (
     "That goes against the record, so it becomes a conflict. The call is not sent again until "
     "someone settles that."
