@@ -186,7 +186,7 @@ def test_each_tab_is_told_what_came_of_its_own_decision(office, site):
         form = {name: field_of(resolver.get(path), name) for name in ("csrf", "stamp")}
         form |= {"do": "resolve", "outcome": "unknown", "reason": "I looked."}
         assert resolver.post(path, data=form).status_code == 303
-    assert resolver.post(path, data=form).status_code == 409
+    assert resolver.post(path, data=form | {"outcome": "failed"}).status_code == 409
 
     assert ["Recorded: " in resolver.get(path).text for path in paths * 2] == [
         True,
@@ -260,7 +260,9 @@ def test_rights_in_one_namespace_open_no_row_of_another(office, site, way):
         *map(outsider.get, pages + reports),
         outsider.get(path_of(theirs, "no such key")),
         outsider.submit("/bulk", {"file": ("doubts.csv", sheet)}),
-        give_up(outsider, path_of(theirs, key), "0.stale.stamp"),
+        give_up(
+            outsider, path_of(theirs, key), field_of(insider.get(path_of(theirs, key)), "stamp")
+        ),
         *(
             outsider.submit("/selection", do=what, effect=ticked, outcome="unknown", reason="guess")
             for what in ("preview", "download", "check")
