@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks.filling import store_copies
+from benchmarks.processes import megabytes
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.inbox.batches import MAX_ROWS
+from kubeffect.store.protocol import EffectQuery
 from tests.inbox.sites import desk, everywhere, faulty, sites, slowly_everywhere
 from tests.support.waiting import eventually
 
@@ -18,7 +21,7 @@ ODD_KEYS = ["=1+1", "'@x", "007", 'a,"b";-1', "two\nlines\\n", " é\u202e ", "<b
 
 
 def finished(page):
-    return eventually(lambda: not (now := page.reload()).all("progress") and now)
+    return eventually(lambda: not (now := page.reload()).all("progress") and now, timeout=600)
 
 
 def select(desk, page, keys, button="Preview", **typed):
@@ -262,3 +265,23 @@ def test_with_the_operator_down_each_row_says_that_it_waits(desk):
         desk.assert_refused(key)
 
     eventually(lambda: desk.state(key) == ("FAILED", None))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_a_file_at_the_limit_is_recorded_whole_in_half_of_the_charts_memory(desk):
+    key, person = desk.doubt(), desk.person
+    store_copies(desk.space.cluster, desk.space.effect(key), MAX_ROWS - 1, batch=1)
+    eventually(lambda: f"of {MAX_ROWS:,}" in person.open("/", action=desk.name))
+    rows = table(person.open("/doubts.csv", action=desk.name))
+    for row in rows:
+        row |= {"outcome": "committed", "result": f"re of {row['key']}"}
+
+    done = record(upload(desk, rows, reason="statement"))
+
+    assert statuses(done) == dict.fromkeys((row["name"] for row in rows), "recorded")
+    stored = desk.space.store("viewer").effects(EffectQuery(desk.space.name, action=desk.name))
+    assert [e.status.result == f'"re of {e.spec.key}"' for e in stored] == [True] * MAX_ROWS
+    assert (desk.call(key), desk.provider.count(key)) == (f"re of {key}", 1)
+    desk.queue()
+    assert megabytes(person.inbox.process.pid, "VmHWM") < 512

@@ -5,18 +5,20 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
-from itertools import repeat
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from kubeffect.concurrency import ticks
+from kubeffect.core.mirrors import LINGER
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import EffectError, SetupError
 from kubeffect.inbox import labels
 from kubeffect.inbox.problems import Problem, explain
+from kubeffect.services.bulk import no_progress
 from kubeffect.services.descriptions import consequences
 from kubeffect.services.policy import spec_reader
 from kubeffect.services.resolve import many
 from kubeffect.services.resolve.proposals import (
+    UNANSWERED,
     Proposal,
     ResolutionResult,
     ResolutionStatus,
@@ -34,12 +36,14 @@ SELECTION = "your selection"
 MAX_ROWS = 10_000
 # A row that awaits its confirmation holds its whole Effect.
 MAX_ROWS_HELD = 20_000
+ROWS_AT_ONCE = 250
 MAX_BATCHES = 200
 KEEP_SECONDS = 3600
 _OPERATOR_SECONDS = 30
 _QUICK_SECONDS = 3
 _PLANNED = ResolutionResult(ResolutionStatus.PLANNED)
 _PERHAPS = ResolutionResult(ResolutionStatus.UNSEEN, "no answer was read. Open it to see.")
+_NOT_REACHED = ResolutionResult(ResolutionStatus.UNWRITTEN, "it stopped before this row.")
 _BLOCKED = "The record says something else, so nothing is sent. Open it, and settle the conflict."
 _NOT_BLOCKED = "It is on record as not having happened. Open it now, and say that it happened."
 _RAN_AGAIN = (
@@ -142,12 +146,10 @@ class Batch:
         """What the preview showed. On a record that has changed since, it at most blocks it."""
 
         def work() -> Phase:
-            written: Iterator[ResolutionResult] = repeat(_PERHAPS)
             try:
-                results = submit_or_block(ledger, self.proposals(), _OPERATOR_SECONDS, self._count)
-                written = map(_for_a_page, results)
+                self._write(ledger)
             finally:
-                self._plans = [next(written) if isinstance(p, Proposal) else p for p in self._plans]
+                self._plans = [_NOT_REACHED if isinstance(p, Proposal) else p for p in self._plans]
             return Phase.DONE
 
         with self._confirming:
@@ -156,6 +158,22 @@ class Batch:
             self.phase, self.was_confirmed = Phase.WRITING, True
             self.progress = ("Starting", 0, len(self.proposals()))
         self._start(work)
+
+    def _write(self, ledger: LedgerContext) -> None:
+        """In parts, since a row holds three versions of its Effect while it is written."""
+        planned = [index for index, plan in enumerate(self._plans) if isinstance(plan, Proposal)]
+        timeout: float = _OPERATOR_SECONDS
+        for done in range(0, len(planned), ROWS_AT_ONCE):
+            self.progress = "Recording", done, len(planned)
+            part = {i: cast(Proposal, self._plans[i]) for i in planned[done : done + ROWS_AT_ONCE]}
+            for index in part:
+                self._plans[index] = _PERHAPS
+            results = submit_or_block(ledger, list(part.values()), timeout, no_progress)
+            for index, result in zip(part, results, strict=True):
+                self._plans[index] = _for_a_page(result)
+            # The last part's mirrors may fill the operator's room. A silent one is awaited once.
+            is_silent = all(result.status in UNANSWERED.values() for result in results)
+            timeout = _QUICK_SECONDS if is_silent else _OPERATOR_SECONDS + LINGER.total_seconds()
 
     def _start(self, work: Callable[[], Phase]) -> None:
         def run() -> None:
