@@ -37,6 +37,7 @@ def test_200_orders_end_done_or_declined_and_nothing_happens_twice(enforced, spa
     assert day.faults.struck().total() == 120
 
 
+@pytest.mark.slow
 def test_control_without_the_resumer_orders_stay_open_until_it_starts(enforced, space):
     day, approver = BadDay(enforced, FEWEST_ORDERS, seed=2), space.ledger("approver")
 
