@@ -130,7 +130,7 @@ def init(rows: "PostgresStore", namespace: str | None, lossless_failover: bool |
         _tell("Next, `store grant` a role to the operator and to the workers, and `store enable`.")
 
 
-@_command("grant shop_worker -n shop --job executor --user alice")
+@_command("grant shop_worker -n shop --job executor --user shop-worker")
 @click.argument("role")
 @click.option("--user", metavar="NAME", help="Its name in the cluster, under which it writes.")
 @click.option(
