@@ -74,6 +74,7 @@ def test_it_shows_why_a_verifiers_checks_wait(space, provider):
     ]
 
 
+@pytest.mark.slow
 def test_a_fresh_cluster_is_well_until_its_rules_are_weakened(tmp_path):
     cluster = LocalCluster(tmp_path / "cluster")
     cluster.up()

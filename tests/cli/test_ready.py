@@ -41,6 +41,7 @@ def lines(shop, *flags):
     return [json.loads(line) for line in printed.splitlines()]
 
 
+@pytest.mark.slow
 def test_every_output_says_why_since_when_and_whose(shop):
     for action, key in (("pay", "paid"), ("pay", "open"), ("mail", "lost"), ("held", "big")):
         call(shop, action, key)

@@ -104,6 +104,7 @@ def test_a_user_who_may_not_impersonate_checks_what_they_can(spare, name):
     assert all("impersonate" in report.why(number) for number in (2, 5, 10))
 
 
+@pytest.mark.slow
 def test_it_fails_when_the_admission_policy_is_removed(spare, name):
     install(spare.admin.target)
     writer = EffectWriter(spare)

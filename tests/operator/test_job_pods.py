@@ -42,6 +42,7 @@ def confirmed_by_a_pod(shop):
     return pod
 
 
+@pytest.mark.slow
 def test_by_default_a_check_fits_a_quota_and_has_no_fixed_user_and_no_sidecar(unserved_shop, space):
     amounts = {"cpu": "2", "memory": "1Gi"}
     set_quota(space, **{f"{a}.{b}": amounts[b] for a in ("requests", "limits") for b in amounts})

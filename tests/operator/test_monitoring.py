@@ -25,6 +25,7 @@ def needing(operator):
     return {sample.labels["reason"]: sample.value for sample in samples(operator, NEEDING)}
 
 
+@pytest.mark.slow
 def test_two_operators_report_alike_and_count_each_write_once(unserved_shop, space, proxy):
     def lose_the_first_reply_to_each_write(request):
         if request.writes_effect and request.path not in lost:

@@ -49,6 +49,7 @@ def assert_the_demo_runs(environment):
     ]
 
 
+@pytest.mark.slow
 def test_the_wheel_built_from_the_sdist_runs_the_demo(artifacts, tmp_path):
     environment = Environment(tmp_path)
     environment.install("--no-deps", artifacts["wheel"])

@@ -40,6 +40,7 @@ def report_with_operator(space, database, name):
     return report
 
 
+@pytest.mark.slow
 def test_every_promise_holds_on_rows_and_nothing_is_left(space, database, name):
     report = report_with_operator(space, database, name)
 

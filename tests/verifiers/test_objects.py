@@ -109,6 +109,7 @@ def seen_by_the_example(url, bucket, content):
     return run_here(spec, BINDING.replace(arguments=arguments))["observed"]
 
 
+@pytest.mark.slow
 def test_the_example_finds_a_multipart_upload(s3, bucket):
     part, key = 5 << 20, "monthly/2030-01.csv"
     content = bytes(part + 1)
