@@ -292,7 +292,10 @@ def test_silent_connections_cannot_shut_people_out(inbox, stranger, user):
         for _ in range(MAX_CONNECTIONS):
             stack.enter_context(connect(inbox))
 
-        assert user.get("/bulk").status_code == 200
+        # Not on the user's own connection, which is the quietest of all.
+        newcomer = stack.enter_context(connect(inbox, head("GET /bulk", user)))
+
+        assert read_answer(newcomer).status == 200
         for client in oldest:
             with suppress(ConnectionResetError):
                 assert client.recv(1) == b""
