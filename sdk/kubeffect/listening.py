@@ -39,6 +39,12 @@ class Address:
         return f"http://{self.host}:{listener.getsockname()[1]}"
 
 
+def is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host or "").is_loopback
+    return host == "localhost"
+
+
 def allow_many_connections() -> None:
     """The usual soft limit is 1,024 files."""
     import resource  # Only servers need it, and not every system has it.

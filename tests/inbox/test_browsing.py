@@ -3,9 +3,12 @@
 import csv
 import io
 import re
+import threading
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -14,6 +17,9 @@ from tests.support import inbox as inboxes
 from tests.support.browser import refresh_until
 from tests.support.provider import Provider
 from tests.support.refunds import Refunds
+from tests.support.waiting import eventually
+
+NOT_LINUX = "from kubeffect.inbox.signin import link; link.account_of = lambda *_: None"
 
 
 @pytest.fixture(scope="module")
@@ -340,3 +346,46 @@ def test_a_page_says_when_the_inbox_is_gone(tabs, served):
     refresh_until(page, page.get_by_text("The inbox does not answer"))
     page.close()
     tabs.complaints = [c for c in tabs.complaints if not re.search("net::ERR_|^htmx:", c)]
+
+
+class Neighbour(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.heard.append(str(self.headers))
+        self.send_response(200)
+        self.send_header("Content-Type", "text/plain")
+        self.end_headers()
+
+
+def test_where_no_account_is_known_the_cookie_reaches_no_other_server(
+    tabs, served, refunds, tmp_path
+):
+    (tmp_path / "sitecustomize.py").write_text(NOT_LINUX)
+    key = refunds.doubt("neighbour")
+    with (
+        closing(inboxes.start(served, "resolver", PYTHONPATH=str(tmp_path))) as inbox,
+        ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as neighbour,
+    ):
+        page = tabs.open(inbox.link)
+        home = page.url
+        search(page, "neighbour", key)
+        link(page, key).click()
+        page.get_by_role("button", name="Check again").click()
+        expect(page.get_by_text("The check has answered")).to_be_visible()
+        page.get_by_label("It did not happen", exact=True).check()
+        page.get_by_label("How do you know?").fill("The bank has nothing")
+        page.get_by_role("button", name="Record the decision").click()
+        expect(page.get_by_text("Recorded: It did not happen")).to_be_visible()
+        page.goto(f"{home}no/such/page")
+        page.get_by_role("link", name="Go to the queue").click()
+        expect(page.get_by_label("Search")).to_be_visible()
+
+        neighbour.heard = []
+        threading.Thread(target=neighbour.serve_forever, args=[0.02], daemon=True).start()
+        page.evaluate(f"location = 'http://127.0.0.1:{neighbour.server_port}/'")
+        eventually(lambda: neighbour.heard)
+        (cookie,) = page.context.cookies()
+        page.close()
+        neighbour.shutdown()
+
+        assert cookie["value"] not in neighbour.heard[0]
+        assert cookie["path"] not in neighbour.heard[0] + httpx.get(inbox.url, trust_env=False).text

@@ -270,7 +270,7 @@ def test_an_upload_that_stalls_gives_up_its_turn(unserved, monkeypatch):
     monkeypatch.setattr(guards, "UPLOAD_SECONDS", 0)
     monkeypatch.setattr(Request, "_get_form", lambda *_, **__: asyncio.Event().wait())
     sign_in = link.LinkSignIn(LedgerContext(Target(unserved.kubeconfig("viewer"))), 9000)
-    monkeypatch.setattr(link, "account_of", lambda *_: None)
+    monkeypatch.setattr(link, "account_of", lambda *_: 1000)
     app = build(Inbox(sign_in, (unserved.name,)))
 
     with closing(TestClient(app, "http://localhost")) as client:

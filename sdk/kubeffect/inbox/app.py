@@ -90,7 +90,7 @@ def _sign_out(visit: Visit) -> Response:
     text = "You may still be signed in at your company's provider."
     log.info("%s signed out", visible(visit.session.user))
     problem = Problem(200, "You have signed out", text, link=("Sign in again", "/auth/login"))
-    page = render("problem.html", visit=None, notice=None, problem=problem, typed={})
+    page = render(visit.request, "problem.html", problem=problem, typed={})
     visit.inbox.sign_in.sessions.sign_out(visit.session, page)
     return page
 
@@ -109,5 +109,5 @@ async def _show_problem(request: Request, error: Exception) -> Response:
     # So that nobody has to write it again.
     typed = {name: form[name] for name in ("reason", "result") if isinstance(form.get(name), str)}
     return render(
-        "problem.html", problem.status, visit=visit, notice=None, problem=problem, typed=typed
+        request, "problem.html", problem.status, visit=visit, problem=problem, typed=typed
     )

@@ -1,6 +1,5 @@
 """The settings of an inbox that many people share."""
 
-import ipaddress
 import re
 from contextlib import suppress
 from typing import Annotated, Self
@@ -9,17 +8,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from kubeffect.api.base import Model
+from kubeffect.listening import is_loopback
 from kubeffect.manifests import settings_file
 
 SECRET_VARIABLE = "KUBEFFECT_INBOX_CLIENT_SECRET"
 DEFAULT_PORTS = {"http": ":80", "https": ":443"}
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
 
 
 def _private(url: str) -> str:

@@ -54,6 +54,8 @@ class Guard:
         elif self._sign_in.origin(_host(Headers(scope=scope))) is None:
             text = "The inbox does not answer under this host name. Use its own address.\n"
             app = PlainTextResponse(text, 421)
+        elif (root := self._sign_in.secret_root) and scope["path"].startswith(f"{root}/"):
+            scope = {**scope, "root_path": root}
         await app(scope, receive, with_headers)
 
 

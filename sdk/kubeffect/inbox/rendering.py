@@ -1,11 +1,13 @@
 """The templates. All that they print is escaped, and its control characters are spelled out."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from kubeffect.api.times import format_time, moment
@@ -14,6 +16,13 @@ from kubeffect.inbox import labels
 
 _VIEW = ("q", "action", "namespace", "kind")
 _UNITS = {"s": "sec", "m": "min", "h": "hours", "d": "days"}
+# Text has its quotes escaped, so only a template's own attribute can match.
+_BEFORE_OWN_PATH = re.compile(r"""\b(?:href|action|hx-get|hx-post)="(?=/)""")
+
+
+def root_of(request: Request) -> str:
+    """What this browser puts before the path of every page. Mostly nothing."""
+    return request.base_url.path.removesuffix("/")
 
 
 def effect_path(namespace: str, name: str) -> str:
@@ -64,5 +73,10 @@ _templates.globals |= {
 _templates.filters |= {"spelled": _spelled, "time": _time, "number": "{:,}".format}
 
 
-def render(template: str, status: int = 200, **context: object) -> HTMLResponse:
-    return HTMLResponse(_templates.get_template(template).render(context), status)
+def render(
+    request: Request, /, template: str, status: int = 200, **context: object
+) -> HTMLResponse:
+    page = _templates.get_template(template).render({"visit": None, "notice": None, **context})
+    if root := root_of(request):
+        page = _BEFORE_OWN_PATH.sub(lambda opening: opening[0] + root, page)
+    return HTMLResponse(page, status)

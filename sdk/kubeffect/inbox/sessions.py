@@ -50,6 +50,8 @@ class Session:
 class SignIn(Protocol):
     can_sign_out: bool
     sessions: "Sessions"
+    secret_root: str | None
+    """A path under which every page is served too."""
 
     def routes(self) -> list[BaseRoute]: ...
 
@@ -77,13 +79,13 @@ class Sessions:
     def of(self, request: Request) -> Session | None:
         return self._by_id.get(request.cookies.get(self.cookie, ""))
 
-    def start(self, session: Session, response: Response) -> None:
+    def start(self, session: Session, response: Response, path: str = "/") -> None:
         own = [each for each in self._by_id.values() if each.user == session.user]
         for oldest in own[: 1 - MAX_SESSIONS_EACH]:
             oldest.end()
         self._by_id = {name: each for name, each in self._by_id.items() if each.is_live()}
         self._by_id[name := secrets.token_urlsafe()] = session
-        self._set_cookie(response, name)
+        self._set_cookie(response, name, path)
 
     def sign_out(self, session: Session, response: Response) -> None:
         """Any thread may call it."""
@@ -93,8 +95,8 @@ class Sessions:
     def has_signed_out(self, request: Request) -> bool:
         return request.cookies.get(self.cookie) == _SIGNED_OUT
 
-    def _set_cookie(self, response: Response, value: str) -> None:
-        response.set_cookie(self.cookie, value, secure=self._is_secure, httponly=True)
+    def _set_cookie(self, response: Response, value: str, path: str = "/") -> None:
+        response.set_cookie(self.cookie, value, path=path, secure=self._is_secure, httponly=True)
 
 
 def is_same_secret(given: str, known: str) -> bool:

@@ -12,7 +12,7 @@ from kubeffect.engine.context import LedgerContext
 from kubeffect.inbox.batches import Batches
 from kubeffect.inbox.guards import MAX_UPLOADS
 from kubeffect.inbox.problems import Problem
-from kubeffect.inbox.rendering import render
+from kubeffect.inbox.rendering import render, root_of
 from kubeffect.inbox.sessions import Notice, Session, SignIn
 from kubeffect.services import access
 from kubeffect.services.queue.live import LiveQueues
@@ -83,9 +83,12 @@ class Visit:
     def render(self, template: str, status: int = 200, **context: object) -> Response:
         is_visit = self.request.method == "GET" and not self.is_refresh
         notice = self.session.notices.pop(self.request.url.path, None) if is_visit else None
-        return render(template, status, **{"visit": self, "notice": notice, **context})
+        return render(
+            self.request, template, status, **{"visit": self, "notice": notice, **context}
+        )
 
     def redirect(self, url: str, notice: Notice | None = None) -> Response:
+        url = root_of(self.request) + url
         if notice:
             notices = self.session.notices
             notices[url.partition("?")[0]] = notice

@@ -1,4 +1,9 @@
-"""On one's own machine: whoever has the printed link is the kubeconfig's user."""
+"""On one's own machine: whoever has the printed link is the kubeconfig's user.
+
+A browser sends a cookie to every port of its host, and so to other accounts' servers. So it is good
+only from the account that opened the link. Where the system does not say which that is, the cookie
+is set for a path that those servers cannot guess, and the pages are served under it.
+"""
 
 import re
 import secrets
@@ -9,9 +14,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute
 
 from kubeffect.engine.context import LedgerContext
-from kubeffect.inbox.config import is_loopback
+from kubeffect.inbox.rendering import root_of
 from kubeffect.inbox.sessions import Session, Sessions, is_same_secret
 from kubeffect.inbox.signin.peer import account_of
+from kubeffect.listening import is_loopback
 
 _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([a-z0-9.]+))(?::[0-9]+)?")
 
@@ -19,8 +25,6 @@ _HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([a-z0-9.]+))(?::[0-9]+)?")
 @dataclass(eq=False, kw_only=True)
 class _LinkSession(Session):
     account: int | None
-    """A browser sends the cookie to every port of this host, and so to other accounts' servers.
-    It is good only from the account that opened the link."""
 
 
 def _account(request: Request) -> int | None:
@@ -35,6 +39,7 @@ class LinkSignIn:
         self.token = secrets.token_urlsafe()
         self.browser_token: str | None = secrets.token_urlsafe()
         """It works once, since other users can read a browser's command line."""
+        self.secret_root: str | None = f"/{secrets.token_hex(16)}"
         self._ledger, self._user = ledger, ledger.cluster_user()
         # Cookies know no ports, and two inboxes must not sign each other out.
         self.sessions = Sessions(f"kubeffect-inbox-{port}", is_secure=False)
@@ -58,15 +63,17 @@ class LinkSignIn:
     async def begin(self, request: Request) -> Response | None:
         given = request.query_params.get("token", "")
         # So that the token leaves the address bar.
-        response = RedirectResponse(request.url.path, 303)
         if self._known(request):
-            return response
+            return RedirectResponse(request.url.path, 303)
         if self.browser_token and is_same_secret(given, self.browser_token):
             self.browser_token = None
         elif not is_same_secret(given, self.token):
             return None
         session = _LinkSession(self._user, self._ledger, account=_account(request))
-        self.sessions.start(session, response)
+        root = self.secret_root if session.account is None else ""
+        page = request.url.path.removeprefix(root_of(request))
+        response = RedirectResponse(f"{root}{page}", 303)
+        self.sessions.start(session, response, f"{root}/")
         return response
 
     def advice(self) -> str:

@@ -81,6 +81,7 @@ class _OidcSession(Session):
 
 class OidcSignIn:
     can_sign_out = True
+    secret_root: str | None = None
 
     def __init__(self, ledger: LedgerContext, config: InboxConfig) -> None:
         self._ledger, self._config, url = ledger, config, urlsplit(config.url)
@@ -145,7 +146,7 @@ class OidcSignIn:
             return RedirectResponse(url, 303)
         # This may be a search form, which the content security policy lets lead to no other site.
         problem = Problem(401, "Your session has ended", "Signing you in.", link=(_AGAIN[0], url))
-        page = render("problem.html", 401, visit=None, notice=None, problem=problem, typed={})
+        page = render(request, "problem.html", 401, problem=problem, typed={})
         page.headers["Refresh"] = f"0; url={url}"
         return page
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from kubeffect.api.base import Json
 from kubeffect.concurrency import reraise_if_from_signal, wall_time
+from kubeffect.listening import is_loopback
 from kubeffect.store.errors import Misconfigured, SignInFailed
 from kubeffect.store.kubernetes import proxies
 from kubeffect.store.kubernetes.credentials import Credential, CredentialSource, from_bearer
@@ -110,7 +111,7 @@ def _configure(settings: Any, chosen: "Selection", target: Target) -> ClientConf
         tls.load_cert_chain(settings.cert_file, settings.key_file)
     proxy = proxies.choose(server, chosen.cluster.get("proxy-url"))
     # No credential crosses a network in the clear.
-    is_local = proxy is None and proxies.is_loopback(address.hostname or "")
+    is_local = proxy is None and is_loopback(address.hostname)
     is_private = is_local or address.scheme == "https"
     token = settings.api_key.get("BearerToken", "").strip() if is_private else ""
     is_fixed = bool(token or settings.cert_file)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from urllib.parse import unquote, urlsplit
 
+from kubeffect.listening import is_loopback
 from kubeffect.store.errors import Misconfigured
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
@@ -42,12 +43,6 @@ def choose(server: str, proxy_url: str | None) -> ProxyConfig | None:
     if is_loopback(host) or any(_covers(entry, host, port) for entry in exceptions if entry):
         return None
     return _parse(url, variable) if (url := _variable(variable)) else None
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _variable(name: str) -> str:
