@@ -72,6 +72,17 @@ class Desk(Shop):
         self.evidence(key, "absent", finality_ref="declined")
         assert self.state(key) == ("FAILED", None)
 
+    def worker(self, key, news):
+        """It "was heard from", or "has ended"."""
+        attempt = self.space.effect(key)["spec"]["attempt"]
+        now = self.space.admin.clock.now().strftime("%Y-%m-%dT%H:%M:%S.000000Z")
+        gone = {"attemptId": attempt["id"], "at": now, "by": attempt["by"]}
+        status = {"workerGone": gone | {"reason": "ProcessEnded"}}
+        if news == "was heard from":
+            status = {"facts": {"charge": "ch_1"}}
+        self.space.overwrite(key, {"status": status}, "executor")
+        self.catch_up(key)
+
     def anothers(self, key, outcome, **fields):
         self.space.resolve(key, outcome, role="resolver-2", **fields)
 

@@ -161,12 +161,33 @@ def test_a_selection_is_as_strict_as_a_page_and_warns_of_a_live_worker(desk):
         preview = select(desk, queue, [key], outcome="failed", reason="nothing there")
         assert "may still send" in preview
         assert preview.submit("Record").status == 422
-        desk.space.overwrite(key, {"status": {"facts": {"charge": "ch_1"}}}, "executor")
+        desk.worker(key, "was heard from")
 
         stale = select(desk, queue, [key], outcome="failed", reason="nothing there")
 
         assert "worker was heard from" in stale
         assert "1 skipped" in record(preview, warnings_read=True)
+        desk.assert_refused(key)
+
+
+@slowly_everywhere
+@pytest.mark.parametrize("news", ["was heard from", "has ended"])
+def test_a_file_frees_no_key_whose_worker_may_have_sent_since_the_download(desk, news):
+    with desk.paused(lapsed=True) as key:
+        desk.catch_up(key)
+        desk.queue(key)
+        (row,) = eventually(lambda: table(desk.person.open("/doubts.csv", action=desk.name)))
+        row["outcome"] = "failed"
+        assert "1 to be recorded" in upload(desk, [row], reason="nothing there")
+        desk.worker(key, news)
+
+        preview = upload(desk, [row], reason="nothing there")
+
+        assert "1 skipped" in preview
+        assert f"worker {news}" in preview
+        assert "stamp or its attempt was changed" in upload(
+            desk, [row | {"stamp": "1.2"}], reason="nothing there"
+        )
         desk.assert_refused(key)
 
 

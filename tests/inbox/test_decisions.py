@@ -267,14 +267,8 @@ def test_a_stale_page_replaces_no_result(desk):
 @pytest.mark.parametrize("news", ["was heard from", "has ended"])
 def test_a_page_is_stale_once_its_worker(desk, news):
     with desk.paused(lapsed=True) as key:
-        page, attempt = desk.open(key), desk.space.effect(key)["spec"]["attempt"]
-        now = desk.space.admin.clock.now().strftime("%Y-%m-%dT%H:%M:%S.000000Z")
-        gone = {"attemptId": attempt["id"], "at": now, "by": attempt["by"]}
-        status = {"workerGone": gone | {"reason": "ProcessEnded"}}
-        if news == "was heard from":
-            status = {"facts": {"charge": "ch_1"}}
-        desk.space.overwrite(key, {"status": status}, "executor")
-        desk.catch_up(key)
+        page = desk.open(key)
+        desk.worker(key, news)
 
         ticks = {"worker_stopped": True} if news == "was heard from" else {}
         assert_stale(say(page, "failed", **ticks), news)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from kubeffect.api.effect import Effect
+from kubeffect.core.effects.proposals import Stamp
 from kubeffect.engine.context import LedgerContext
 from kubeffect.services import query
 from kubeffect.services.feed import address
@@ -12,6 +13,8 @@ from kubeffect.services.queue.items import Item, Kind, Selection
 from kubeffect.services.queue.live import needing_attention
 from kubeffect.services.resolve import sheet
 
+# So that a file is refused after the same news as a page.
+_STAMP = sheet.Extra(("stamp",), lambda effect: (str(Stamp.of(effect)),))
 # A cached list comes whole, so a few impatient clicks on a long queue would use up the memory.
 _one_at_a_time = threading.Lock()
 
@@ -29,6 +32,5 @@ def doubts_as_csv(ledger: LedgerContext, effects: Iterable[Effect], chosen: Sele
     with _one_at_a_time:
         for effect in effects:
             if (item := Item.of(effect, ledger.now())) and any(chosen.among([item])):
-                _header, line = sheet.lines([effect], ledger.now())
-                rows[address(effect)] = item.order(), line
-    return [*sheet.lines((), ledger.now()), *(line for _, line in sorted(rows.values()))]
+                rows[address(effect)] = item.order(), sheet.row(effect, ledger.now(), _STAMP)
+    return [sheet.header(_STAMP), *(line for _, line in sorted(rows.values()))]

@@ -28,7 +28,7 @@ def _is_row(fields: Fields) -> bool:
 
 LAYOUT = Layout(
     columns=(
-        *("namespace", "name", "key", "uid", "attempt", "seen"),
+        *("namespace", "name", "key", "uid", "attempt", "seen", "stamp"),
         *("outcome", "reason", "result", "permanent", "newIdempotencyKey"),
     ),
     is_header=lambda columns: "outcome" in columns and bool(columns & {"name", "key"}),
@@ -48,7 +48,7 @@ class Row:
     given: ResolutionInput
     uid: str | None
     stamp: Stamp | None = None
-    """All that was read, where a page and not a file carried it."""
+    """All that was read, where the inbox showed it."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,10 @@ def _row(found: TableRow, namespace: str, reason: str | None) -> Row:
     )
     name = _name(cell("name").lower(), key)
     seen, uid = _number("seen", cell("seen")), cell("uid").lower() or None
-    return Row(found.line, namespace, name, key, attempt, seen, given, uid)
+    stamp = Stamp.parse(cell("stamp").lower())
+    if cell("stamp") and not (stamp and stamp.attempt == attempt):
+        raise ValueError("its stamp or its attempt was changed. Copy both from the download.")
+    return Row(found.line, namespace, name, key, attempt, seen, given, uid, stamp)
 
 
 def _truth(found: TableRow, column: str) -> bool:

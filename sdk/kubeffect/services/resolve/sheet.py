@@ -55,14 +55,23 @@ class Extra(NamedTuple):
     cells: Callable[[Effect], tuple[str, ...]]
 
 
-def lines(effects: Iterable[Effect], now: datetime, extra: Extra | None = None) -> Iterator[str]:
-    columns, cells = extra or Extra((), lambda _: ())
-    yield line((*COLUMNS[: -len(_TO_FILL_IN)], *columns, *_TO_FILL_IN))
-    for effect in effects:
-        yield line((*_row(effect, now), *cells(effect), *("" for _ in _TO_FILL_IN)))
+_NO_EXTRA = Extra((), lambda _: ())
 
 
-def _row(effect: Effect, now: datetime) -> tuple[str, ...]:
+def lines(effects: Iterable[Effect], now: datetime, extra: Extra = _NO_EXTRA) -> Iterator[str]:
+    yield header(extra)
+    yield from (row(effect, now, extra) for effect in effects)
+
+
+def header(extra: Extra) -> str:
+    return line((*COLUMNS[: -len(_TO_FILL_IN)], *extra.columns, *_TO_FILL_IN))
+
+
+def row(effect: Effect, now: datetime, extra: Extra) -> str:
+    return line((*_cells(effect, now), *extra.cells(effect), *("" for _ in _TO_FILL_IN)))
+
+
+def _cells(effect: Effect, now: datetime) -> tuple[str, ...]:
     meta, spec, attempt = effect.metadata, effect.spec, effect.spec.attempt
     return (
         *(meta.namespace, meta.name, spec.action, spec.key),
