@@ -1,4 +1,4 @@
-"""What the operator needs of one of our kinds beyond `Store`: watches, pages and status."""
+"""One of our kinds as JSON, beyond what `Store` offers: watches, pages and status."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar

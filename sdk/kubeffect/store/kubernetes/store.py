@@ -16,6 +16,7 @@ from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import Conflict, ListExpired, SignInFailed, Unreadable
 from kubeffect.store.kubernetes import access, events, ledger_note
 from kubeffect.store.kubernetes.client import MERGE_PATCH, Client, parse_object, path_of
+from kubeffect.store.kubernetes.collection import Collection
 from kubeffect.store.kubernetes.errors import ApiError, ignoring
 from kubeffect.store.kubernetes.paths import ROOT, path, selector
 from kubeffect.store.kubernetes.watch import Watch
@@ -122,9 +123,8 @@ class KubernetesStore:
         return {resource["name"] for resource in self.client.request("GET", ROOT)["resources"]}
 
     def effects(self, query: EffectQuery) -> Iterator[Effect]:
-        # The watch cache skips what does not match far faster than etcd can, but it does not page.
-        chosen = selector(query) | ({"resourceVersion": "0"} if query.may_be_stale else {})
-        return listed_effects(query, self.client.items(path(Effect, query.namespace), chosen))
+        found = Collection(self.client, Effect, query.namespace, selector(query)["fieldSelector"])
+        return listed_effects(query, _cached(found) if query.may_be_stale else found.items())
 
     def runs(
         self, namespace: str | None, step: str | None = None, name: str | None = None
@@ -213,6 +213,19 @@ def _get(
         if _is_missing(error, name):
             return None
         raise
+
+
+def _cached(collection: Collection) -> Iterator[Json]:
+    """It comes whole, and takes a fraction of the memory as text."""
+
+    def pack(item: Json) -> bytes:
+        # Recorded arguments that look like an Effect have been packed before it.
+        return json.dumps(item, separators=(",", ":"), default=json.loads).encode()
+
+    packed, _ = collection.cached(pack, "0")
+    packed.reverse()
+    while packed:
+        yield json.loads(packed.pop())
 
 
 def _read(kind: type[R], name: str, reply: bytes) -> R:
