@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import kubeffect
 from benchmarks.filling import store_copies
 from benchmarks.processes import megabytes
 from kubeffect.core.effects.keys import effect_name
@@ -153,6 +154,22 @@ def test_a_word_that_it_happened_is_never_skipped_quietly(desk):
     assert NOT_RECORDED in preview
     assert "it has happened twice" in preview
     assert "1 skipped" in preview
+
+
+def test_a_word_that_it_must_not_be_tried_again_is_never_skipped_quietly(desk):
+    """The customer may have been paid by hand, and the key is now free."""
+    queue = desk.queue(key := desk.doubt(acted=False))
+    preview = select(desk, queue, [key], outcome="permanent", reason="paid by hand")
+    desk.refute(key)
+
+    done = record(preview)
+
+    assert "is not recorded" not in preview
+    assert "must not be tried again” is not recorded for 1" in done
+    desk.open(key).submit("Record the decision", outcome="permanent", reason="paid by hand")
+    with pytest.raises(kubeffect.EffectError, match="paid by hand"):
+        desk.call(key)
+    assert desk.provider.count(key) == 0
 
 
 def test_a_selection_is_as_strict_as_a_page_and_warns_of_a_live_worker(desk):

@@ -161,9 +161,11 @@ def show(visit: Visit, status: int = 200, **context: object) -> Response:
         if line.plan
     )
     is_heard = {*_TONES, ResolutionStatus.CONFLICT}
-    unheard = sum(
-        line.row.given.outcome == "COMMITTED" and line.result.status not in is_heard
-        for line in lines
+    unheard = Counter(
+        label_of(row.given)
+        for row, _, result, _ in lines
+        if (row.given.outcome == "COMMITTED" or row.given.permanent)
+        and result.status not in is_heard
     )
     return visit.render(
         "batch.html",
