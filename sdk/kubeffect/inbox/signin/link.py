@@ -65,15 +65,18 @@ class LinkSignIn:
         # So that the token leaves the address bar.
         if self._known(request):
             return RedirectResponse(request.url.path, 303)
+        account = _account(request)
+        root = self.secret_root if account is None else ""
+        page = f"{root}{request.url.path.removeprefix(root_of(request))}"
         if self.browser_token and is_same_secret(given, self.browser_token):
             self.browser_token = None
         elif not is_same_secret(given, self.token):
             return None
-        session = _LinkSession(self._user, self._ledger, account=_account(request))
-        root = self.secret_root if session.account is None else ""
-        page = request.url.path.removeprefix(root_of(request))
-        response = RedirectResponse(f"{root}{page}", 303)
-        self.sessions.start(session, response, f"{root}/")
+        elif root != root_of(request):
+            # Only there does its cookie come along. A new one would outdate every open form.
+            return RedirectResponse(f"{page}?token={self.token}", 303)
+        session = _LinkSession(self._user, self._ledger, account=account)
+        self.sessions.start(session, response := RedirectResponse(page, 303), f"{root}/")
         return response
 
     def advice(self) -> str:
