@@ -12,8 +12,10 @@ from playwright.sync_api import expect
 
 from kubeffect.core.effects.history import Reason
 from kubeffect.inbox.labels import HEADLINES
+from tests.inbox.sites import keys_on
 from tests.support import inbox as inboxes
 from tests.support.browser import DESKTOP, PHONE, too_wide, violations
+from tests.support.pages import Visitor
 from tests.support.provider import Provider
 from tests.support.refunds import Refunds
 from tests.support.waiting import eventually
@@ -40,18 +42,23 @@ def inbox(served, refunds):
     served.kubeconfig("resolver")
     served.grant("resolver", "approver")
     with closing(inboxes.start(served, "resolver")) as inbox:
+        with closing(Visitor(inbox)) as person:
+            eventually(lambda: len(keys_on(person.open("/"))) == 6)
         yield inbox
 
 
 @pytest.fixture
 def visit(tabs):
-    """The page takes itself for hidden, so that no refresh changes it under axe."""
+    """The page takes itself for hidden, so that no refresh changes it under axe.
+
+    One that shows progress does not: a busy machine may put it before any queue or preview.
+    """
 
     def visit(link):
         page = tabs.open("about:blank")
-        page.add_init_script(
-            "Object.defineProperty(document, 'hidden', {get: () => !window.isWatched})"
-        )
+        page.add_init_script("""Object.defineProperty(document, "hidden", {
+            get: () => !(window.isWatched ?? document.querySelector("progress")),
+        })""")
         page.goto(link)
         return page
 
@@ -63,7 +70,7 @@ def refresh_once(page):
     page.evaluate("""() => {
         window.isWatched = true;
         document.dispatchEvent(new Event("visibilitychange"));
-        window.isWatched = false;
+        delete window.isWatched;
     }""")
 
 
@@ -77,6 +84,7 @@ def audit(axe):
     def audit(page, name, words):
         """`words` show that the page is in the state that was meant."""
         expect(page.get_by_text(words).filter(visible=True).first).to_be_visible()
+        page.wait_for_load_state()  # The words may come before the style sheet.
         for scheme, size in (("dark", PHONE), ("light", DESKTOP)):
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size(size)
@@ -257,6 +265,8 @@ def test_progress_while_no_operator_answers(visit, space, provider, audit):
         page.get_by_label("What happened").select_option("unknown")
         page.get_by_label("How do you know?").fill("Looked")
         page.get_by_role("button", name="Preview").click()
+        expect(page.get_by_text("Nothing has been written yet")).to_be_visible()
+        page.add_init_script("window.isWatched = false")
         page.get_by_role("button", name="Record 1 decision").click()
         audit(page, "progress", "It goes on if you leave this page")
         page.goto(inbox.url)

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from kubeffect.services.table import MAX_BYTES
 from tests.support import inbox as inboxes
-from tests.support.browser import refresh_until
+from tests.support.browser import follow, refresh_until
 from tests.support.provider import Provider
 from tests.support.refunds import Refunds
 from tests.support.waiting import eventually
@@ -95,7 +95,7 @@ def test_a_decision_with_scripts_off(page, tabs, inbox, refunds):
     refresh_until(page, link(page, other))
     page = tabs.open(inbox.link, java_script_enabled=False)
     page.get_by_label("Search").fill("plain_1")
-    page.get_by_role("button", name="Filter").click()
+    follow(page.get_by_role("button", name="Filter"))
     expect(link(page, other)).to_be_hidden()
     link(page, key).click()
     page.get_by_label("It did not happen", exact=True).check()
@@ -175,9 +175,9 @@ def test_a_correction_stays_open_through_a_refresh(page, inbox, refunds, served)
     page.goto(inbox.url + refunds.path(key))
     page.get_by_text("The record is wrong").click()
     page.get_by_label("How do you know?").fill("Half a")
+    before = page.locator("#effect").get_attribute("hx-get")
     served.patch(key, {"metadata": {"labels": {"team": "returns"}}}, None)
-    version = served.effect(key)["metadata"]["resourceVersion"]
-    refresh_until(page, page.locator(f"[hx-get*='unless={version}']"))
+    refresh_until(page, page.locator(f"#effect:not([hx-get='{before}'])"))
     page.keyboard.type(" thought")
     expect(page.get_by_label("How do you know?")).to_have_value("Half a thought")
 
@@ -208,7 +208,7 @@ def test_a_reason_outlives_its_form(page, inbox, refunds, served):
 def test_checking_again_keeps_the_reason_and_then_the_filters(page, refunds):
     key = refunds.doubt("checked")
     search(page, "checked", key)
-    link(page, key).click()
+    follow(link(page, key))
     page.get_by_label("How do you know?").fill("Half a thought")
     page.get_by_role("button", name="Check again").click()
     expect(page.locator("#notice")).to_contain_text("That is no proof")
@@ -257,7 +257,7 @@ def test_a_file_is_downloaded_filled_in_and_uploaded(page, refunds, served):
     writer.writeheader()
     writer.writerows([first | {"outcome": "committed", "result": "re_9", "reason": "Paid"}, second])
 
-    page.get_by_role("link", name="Upload").click()
+    follow(page.get_by_role("link", name="Upload"))
     file = {"name": "march.csv", "mimeType": "text/csv", "buffer": filled.getvalue().encode()}
     page.get_by_label("File").set_input_files(file)
     page.get_by_role("button", name="Preview").click()
@@ -303,7 +303,7 @@ def test_hostile_text_stays_text(page, inbox, refunds, served):
     # A refusal gives back what was typed.
     page.get_by_label("It happened", exact=True).check()
     page.get_by_label("How do you know?").fill(markup("reason"))
-    page.get_by_role("button", name="Record the decision").click()
+    follow(page.get_by_role("button", name="Record the decision"))
     shows("Nothing was written")
     expect(page.get_by_label("How do you know?")).to_have_value(markup("reason"))
 
@@ -368,11 +368,13 @@ def test_where_no_account_is_known_the_cookie_reaches_no_other_server(
         page = tabs.open(inbox.link)
         home = page.url
         search(page, "neighbour", key)
-        link(page, key).click()
+        follow(link(page, key))
         page.get_by_role("button", name="Check again").click()
         expect(page.get_by_text("The check has answered")).to_be_visible()
         page.get_by_label("It did not happen", exact=True).check()
         page.get_by_label("How do you know?").fill("The bank has nothing")
+        with page.context.new_page() as second:  # The link must not make the first tab out of date.
+            assert second.goto(inbox.link).url == home
         page.get_by_role("button", name="Record the decision").click()
         expect(page.get_by_text("Recorded: It did not happen")).to_be_visible()
         page.goto(f"{home}no/such/page")
@@ -388,4 +390,5 @@ def test_where_no_account_is_known_the_cookie_reaches_no_other_server(
         neighbour.shutdown()
 
         assert cookie["value"] not in neighbour.heard[0]
-        assert cookie["path"] not in neighbour.heard[0] + httpx.get(inbox.url, trust_env=False).text
+        refusal = httpx.get(inbox.url, trust_env=False, timeout=60)
+        assert cookie["path"] not in neighbour.heard[0] + refusal.text

@@ -6,7 +6,6 @@ import re
 from contextlib import closing
 
 import click
-import httpx
 import pytest
 import yaml
 
@@ -15,6 +14,7 @@ from kubeffect.inbox import config
 from kubeffect.inbox.choices import CHOICES
 from tests.docs.pages import blocks, read, section
 from tests.support import inbox
+from tests.support.pages import Visitor
 from tests.support.waiting import eventually
 
 GUIDE, REFERENCE = read("docs/guides/inbox.md"), read("docs/reference/inbox.md")
@@ -64,9 +64,9 @@ def test_the_guides_command_policy_and_spreadsheet_settle_doubts(served):
 
     with (
         closing(inbox.start(served, "resolver")) as process,
-        httpx.Client(base_url=process.url, follow_redirects=True, trust_env=False) as person,
+        closing(Visitor(process)) as visitor,
     ):
-        person.get(process.link)
+        person = visitor.client
         name = served.effect("refund:pi_0")["metadata"]["name"]
         page = person.get(f"/effects/{served.name}/{name}").text
         assert 'href="https://dashboard.stripe.com/payments/pi_0"' in page

@@ -16,6 +16,7 @@ from kubeffect.local.cluster import LocalCluster
 from kubeffect.services import access, query
 from kubeffect.services.queue import export, live
 from kubeffect.services.queue.items import Selection
+from kubeffect.store.deadline import TIMEOUT
 from kubeffect.store.errors import StoreError, Unavailable
 from kubeffect.store.memory import MemoryStore
 from kubeffect.store.protocol import Change
@@ -37,10 +38,17 @@ both_stores = pytest.mark.stores("cluster", "postgres")
 class Reader:
     """Someone who has the queue of one namespace open."""
 
-    def __init__(self, space, queues=None, role="viewer", **options):
-        target = space.ledger(role, **options)._context.target
-        self.ledger, self.namespace = LedgerContext(target, space.name, 1, routed=True), space.name
+    def __init__(self, space, queues=None, role="viewer", timeout=TIMEOUT, **options):
+        target, self.namespace = space.ledger(role, **options)._context.target, space.name
+        self.ledger = LedgerContext(target, space.name, timeout, routed=True)
         self.queues, self.is_signed_in = queues or live.LiveQueues(), True
+
+        def versions(**query):
+            listed = space.admin.items(space.path("effects"), query)
+            return {each["metadata"]["resourceVersion"] for each in listed}
+
+        # Its first list comes from the cache, and only a later one would add what that lacked.
+        eventually(lambda: versions(resourceVersion="0") == versions())
 
     def look(self):
         """What needs whom, or the error. `None` while it is read."""
@@ -158,7 +166,7 @@ def test_a_feed_that_lags_hides_no_conflict(shop, reader, monkeypatch):
 
 
 def test_an_outage_of_the_cluster_is_shown_until_it_ends(shop, reader, proxy):
-    (person := reader(shop.space, via=proxy)).sees({})
+    (person := reader(shop.space, via=proxy, timeout=1)).sees({})
 
     proxy.before = lambda _: DROP_REQUEST
 
@@ -173,7 +181,7 @@ def test_an_outage_of_the_cluster_is_shown_until_it_ends(shop, reader, proxy):
 def test_an_outage_of_the_database_is_shown_until_it_ends(rows, provider, reader):
     shop = Shop(rows, provider)
     with closing(SqlProxy(rows.database.postgres.port)) as path:
-        (person := reader(rows, database=rows.url("viewer", path.port))).sees({})
+        (person := reader(rows, database=rows.url("viewer", path.port), timeout=1)).sees({})
 
         path.before = lambda _: DROP_REQUEST
 
@@ -223,6 +231,8 @@ def test_too_many_are_not_listed_again_at_each_refresh(shop, reader, monkeypatch
     assert all(isinstance(person.look(), InvalidCall) for _ in range(10))
     assert len(lists) == 1
     tell(shop, first, "present")
+    # The next count comes from a cache, and would stand for another rest.
+    eventually(lambda: len(list(export.queued(person.ledger, [shop.space.name]))) == 1)
     now = live.ticks
     monkeypatch.setattr(live, "ticks", lambda: now() + live._REST_SECONDS)
     person.sees({second: "OutcomeUnknown"})

@@ -3,9 +3,7 @@
 import itertools
 import json
 import re
-import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,23 +11,17 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-import uvicorn
 import yaml
 
 import kubeffect
 from kubeffect.core.effects.keys import effect_name
-from kubeffect.engine.context import LedgerContext
-from kubeffect.inbox import sessions
-from kubeffect.inbox.app import build
-from kubeffect.inbox.config import SECRET_VARIABLE, InboxConfig
-from kubeffect.inbox.signin import oidc
-from kubeffect.inbox.visit import Inbox
+from kubeffect.files import write_private
+from kubeffect.inbox.config import SECRET_VARIABLE
 from kubeffect.store.kubernetes.client import Client
 from kubeffect.store.postgres import admin
-from kubeffect.store.target import Target
 from tests.support.oidc.cluster import SERVER_NAMES
 from tests.support.oidc.people import PUBLIC_URL, Person, field_of, start_shared
-from tests.support.oidc.provider import CLIENT, PUBLIC_CLIENT, SECRET
+from tests.support.oidc.provider import PUBLIC_CLIENT
 from tests.support.operator import free_port
 from tests.support.postgres import PASSWORD
 from tests.support.rows import LedgerDatabase, RowSpace
@@ -40,7 +32,16 @@ STAFF = [f"staff-{number}@shop.example" for number in range(100)]
 IMPERSONATE = {"users": STAFF, "groups": ["support"]}
 # What the other namespace records, and no request of a test holds.
 PRIVATE = "card-4242-of-another-team"
-SHORT, HOUR = 5, 3600
+HOUR = 3600
+# A token that really ran out would have to be so short that a busy machine could outlast it.
+MOVABLE_CLOCK = """
+import pathlib, time
+from kubeffect.inbox import sessions
+from kubeffect.inbox.signin import oidc
+
+ahead = pathlib.Path(__file__).with_name("ahead")
+oidc.wall_time = sessions.wall_time = lambda: time.time() + float(ahead.read_text())
+"""
 
 _unused_names, _numbers = iter(STAFF), itertools.count()
 both_ways = pytest.mark.parametrize("way", ["passing", "impersonating"])
@@ -91,14 +92,18 @@ def site(oidc_cluster, postgres, tmp_path_factory):
         database.add_role(role := f"{database.name}_inbox")
         admin.grant(database.owner, role, "*", "inbox", {"viewer"})
 
+        clock = tmp_path_factory.mktemp("clock")
+        (clock / "sitecustomize.py").write_text(MOVABLE_CLOCK)
+        (ahead := clock / "ahead").write_text("0")
+
         def inbox(**settings):
-            variables = {"KUBEFFECT_DATABASE_URL": database.url(role)}
+            variables = {"KUBEFFECT_DATABASE_URL": database.url(role), "PYTHONPATH": str(clock)}
             made = start_shared(oidc_cluster, ours.directory, "-A", variables=variables, **settings)
             return stack.enter_context(closing(made))
 
         inboxes = {"passing": inbox(), "impersonating": inbox(impersonate=IMPERSONATE)}
         ours.start_operator()
-        yield SimpleNamespace(ours=ours, theirs=theirs, plain=plain, inboxes=inboxes)
+        yield SimpleNamespace(ours=ours, theirs=theirs, plain=plain, inboxes=inboxes, ahead=ahead)
 
 
 class Office(ExitStack):
@@ -150,6 +155,13 @@ def office(oidc_cluster, site):
         assert "Traceback" not in logs
 
 
+@pytest.fixture
+def set_clock(site):
+    """Puts both inboxes so many seconds ahead."""
+    yield lambda seconds: write_private(site.ahead, str(seconds))
+    write_private(site.ahead, "0")
+
+
 def test_control_the_audit_log_shows_what_runs_as_the_inbox(oidc_cluster, site, tmp_path):
     config = yaml.safe_load(oidc_cluster.server_kubeconfig.read_text())
     del config["users"][0]["user"]["client-certificate"], config["users"][0]["user"]["client-key"]
@@ -167,7 +179,7 @@ def test_control_the_audit_log_shows_what_runs_as_the_inbox(oidc_cluster, site, 
 def test_a_decision_on_a_row_is_the_persons_own(office, site, way):
     resolver, key = office.member(way, "resolver", site.ours), doubt(site.ours)
     path = path_of(site.ours, key)
-    assert key in queue_of(resolver, site.ours).text
+    eventually(lambda: key in queue_of(resolver, site.ours).text)
 
     checked = resolver.submit(path, do="check", stamp=field_of(resolver.get(path), "stamp"))
     page = give_up(resolver, path, field_of(checked, "stamp"))
@@ -485,7 +497,8 @@ def test_only_its_own_host_is_answered_and_cookies_stay_there(office):
         ("inbox.shop.example.elsewhere.example", 421),
         ("127.0.0.1", 421),
     ]:
-        assert httpx.get(inbox.url, headers={"Host": host}, trust_env=False).status_code == status
+        reply = httpx.get(inbox.url, headers={"Host": host}, trust_env=False, timeout=60)
+        assert reply.status_code == status
 
 
 def test_signing_out_ends_the_session_and_not_only_the_cookie(office, site):
@@ -527,26 +540,24 @@ def test_a_form_that_arrives_slowly_does_not_outlast_its_session(office, site):
     assert "resolution" not in site.plain.effect(key)["spec"]
 
 
-def test_sessions_follow_what_the_provider_says_at_each_renewal(office, site):
-    """In one test, so that the tokens run out together."""
+def test_sessions_follow_what_the_provider_says_at_each_renewal(office, site, set_clock):
     provider, space, ways = office.provider, site.plain, ("passing", "impersonating")
     office.callback(office.cluster.bind("support", "kubeffect-viewer", space.name, "Group"))
 
     def members(**account):
-        return [office.member(way, groups=["support"], seconds=SHORT, **account) for way in ways]
+        return [office.member(way, groups=["support"], seconds=HOUR, **account) for way in ways]
 
     removed, regrouped, renamed, unrenewed = members(), members(), members(), members(renews=False)
     staying = members()
-    first_tokens_end = time.time() + SHORT
     for person in removed:
         provider.remove(person.name)
     for person in regrouped:
-        provider.account(person.name)
+        provider.account(person.name, seconds=3 * HOUR)
     for person in renamed:
-        provider.account(person.name, groups=["support"], email=STAFF[-1])
+        provider.account(person.name, seconds=3 * HOUR, groups=["support"], email=STAFF[-1])
     for person in staying:
-        provider.account(person.name, groups=["support"])
-    eventually(lambda: time.time() > first_tokens_end)
+        provider.account(person.name, seconds=3 * HOUR, groups=["support"])
+    set_clock(HOUR)
 
     for person in staying:
         before = provider.renewals(person.name)
@@ -559,40 +570,19 @@ def test_sessions_follow_what_the_provider_says_at_each_renewal(office, site):
     assert [queue_of(person, space).status_code for person in regrouped] == [403, 401]
 
 
-@pytest.fixture
-def clock(office, monkeypatch, caplog):
-    """That of the inbox `here`, which runs in this process. It is `ahead` by so many seconds."""
-    clock, provider = SimpleNamespace(ahead=0), office.provider
-    for module in (oidc, sessions):
-        monkeypatch.setattr(module, "wall_time", lambda: time.time() + clock.ahead)
-    monkeypatch.setenv(SECRET_VARIABLE, SECRET)
-    monkeypatch.setenv("no_proxy", "localhost,127.0.0.1")
-    client = {"issuer": provider.issuer, "clientId": CLIENT, "caFile": str(provider.ca_file)}
-    settings = InboxConfig.model_validate({"url": PUBLIC_URL, "oidc": client})
-    sign_in = oidc.OidcSignIn(LedgerContext(Target(office.cluster.server_kubeconfig)), settings)
-    app = build(Inbox(sign_in, ()))
-    server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, access_log=False))
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        office.inboxes["here"] = SimpleNamespace(url=url, log=lambda: caplog.text)
-        pool.submit(server.run, [listener])
-        yield clock
-        server.should_exit = True
+def test_a_session_ends_after_twelve_hours_however_long_its_token_lasts(office, set_clock):
+    person = office.member("passing", seconds=24 * HOUR)
 
-
-def test_a_session_ends_after_twelve_hours_however_long_its_token_lasts(office, clock):
-    person = office.member("here", seconds=24 * HOUR)
-
-    clock.ahead = 11.9 * HOUR
+    set_clock(11.9 * HOUR)
     assert person.is_signed_in()
-    clock.ahead = 12 * HOUR
+    set_clock(12 * HOUR)
     assert not person.is_signed_in()
 
 
-def test_a_token_that_comes_expired_neither_starts_a_session_nor_renews_one(office, clock):
-    member, visitor = office.member("here", seconds=HOUR), office.visitor("here")
+def test_a_token_that_comes_expired_neither_starts_a_session_nor_renews_one(office, set_clock):
+    member, visitor = office.member("passing", seconds=HOUR), office.visitor("passing")
 
-    clock.ahead = HOUR + 1
+    set_clock(HOUR + 1)
     page = visitor.sign_in(visitor.name)
 
     assert page.status_code == 403
@@ -602,13 +592,15 @@ def test_a_token_that_comes_expired_neither_starts_a_session_nor_renews_one(offi
     assert office.provider.renewals(member.name) == 1
 
 
-def test_while_the_provider_is_down_a_session_lasts_as_long_as_its_token(office):
+def test_while_the_provider_is_down_a_session_lasts_as_long_as_its_token(office, set_clock):
     visitor = office.visitor(office.start())
-    lasting, ending = office.member("passing"), office.member("impersonating", seconds=SHORT)
+    lasting = office.member("passing", seconds=3 * HOUR)
+    ending = office.member("impersonating", seconds=HOUR)
 
     with office.provider.down():
         page = visitor.get("/", follow_redirects=True)
-        eventually(lambda: not ending.is_signed_in())
+        set_clock(HOUR)
+        assert not ending.is_signed_in()
         assert lasting.is_signed_in()
 
     assert page.status_code == 502

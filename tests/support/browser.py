@@ -70,8 +70,22 @@ class Tabs:
 
 
 def refresh_until(page, locator):
-    """Moves the page's clock past one poll after another."""
-    eventually(lambda: locator.is_visible() or page.clock.fast_forward(_POLL_MS))
+    """Moves the page's clock past one poll after another.
+
+    It leaves none on its way, whose answer could replace a link between a press and its release.
+    """
+
+    def is_shown():
+        expect(page.locator(".htmx-request")).to_have_count(0)
+        return locator.is_visible() or page.clock.fast_forward(_POLL_MS)
+
+    eventually(is_shown)
+
+
+def follow(target):
+    """A click returns before the next page's scripts have run."""
+    with target.page.expect_navigation():
+        target.click()
 
 
 def violations(page, axe):

@@ -13,7 +13,7 @@ _DYING_WORKER = """
 import os, socket, sys, kubeffect
 
 socket.gethostname = lambda: "worker-6d9f7-x2k4p"
-kubeffect.protect("mail.receipt", key="{key}")(lambda key: os._exit(1))(sys.argv[1])
+kubeffect.protect("mail.receipt", key="{key}")(lambda key: os._exit(9))(sys.argv[1])
 """
 
 
@@ -66,7 +66,17 @@ class Refunds:
 
     def silent(self, key):
         """Its worker is on another host, and nobody has seen it end."""
-        self.space.run(sys.executable, "-c", _DYING_WORKER, key, role="executor", check=False)
+
+        def dies_in_the_call():
+            command = sys.executable, "-c", _DYING_WORKER, key
+            if (done := self.space.run(*command, role="executor", check=False)).returncode == 9:
+                return True
+            # On a busy machine, so short a lease can end before its claim is answered.
+            assert "before the call could start" in done.stderr, done.stderr
+            self.space.delete(key)
+            return False
+
+        eventually(dies_in_the_call)
         eventually(lambda: self.space.status(key).get("attention") == "LeaseExpired")
         return key
 

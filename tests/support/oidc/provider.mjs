@@ -58,7 +58,9 @@ async function signIn(request, response) {
 }
 
 const serve = provider.callback();
-createServer({ key: readFileSync("provider.pem"), cert: readFileSync("provider.pem") }, (request, response) => {
+const pem = readFileSync("provider.pem");
+// By default it closes an idle connection after as long as httpx would still reuse it.
+createServer({ key: pem, cert: pem, keepAliveTimeout: HOUR * 1000 }, (request, response) => {
   if (existsSync("down")) return request.socket.destroy();
   return (request.url.startsWith("/interaction/") ? signIn : serve)(request, response);
 }).listen(new URL(issuer).port, "127.0.0.1", () => console.log("listening"));
