@@ -2,6 +2,8 @@
 
 import csv
 import io
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +21,11 @@ __all__ = ["desk", "faulty", "sites"]
 
 NOT_RECORDED = "“It happened” is not recorded for"
 ODD_KEYS = ["=1+1", "'@x", "007", 'a,"b";-1', "two\nlines\\n", " é\u202e ", "<b>&amp;"]
+WAITING_WORKER = """
+import sys, kubeffect
+
+kubeffect.protect(sys.argv[1], key="{payment}")(lambda payment, amount: input())(sys.argv[2], 5)
+"""
 
 
 def finished(page):
@@ -206,6 +213,28 @@ def test_a_file_frees_no_key_whose_worker_may_have_sent_since_the_download(desk,
             desk, [row | {"stamp": "1.2"}], reason="nothing there"
         )
         desk.assert_refused(key)
+
+
+def test_a_worker_that_dies_on_this_machine_takes_no_warning_with_it(desk):
+    """It may have sent the call since they looked, and its record shows no change."""
+    desk.policy(lease="1h")
+    command = sys.executable, "-c", WAITING_WORKER, desk.name, (key := desk.key())
+    with subprocess.Popen(command, env=desk.space.environment(), stdin=subprocess.PIPE) as worker:
+        eventually(lambda: desk.space.effect(key))
+        lapsed = {"status": {"leaseExpiresAt": "2020-01-01T00:00:00.000000Z"}}
+        desk.space.overwrite(key, lapsed, "executor")
+        page, queue = desk.open(key), desk.queue(key)
+        worker.kill()
+    said = {"outcome": "failed", "reason": "nothing there"}
+
+    preview = select(desk, queue, [key], **said)
+    refusal = page.submit("Record the decision", **said)
+
+    assert (refusal.status, "worker has ended" in refusal) == (409, True), refusal
+    assert "worker has ended" in preview
+    assert preview.submit("Record").status == 422
+    assert desk.said(key, "Resolution") == []
+    assert "Recorded" in refusal.submit("Record the decision")
 
 
 def test_a_preview_warns_of_what_a_result_will_be(desk):

@@ -92,9 +92,9 @@ class Stamp(NamedTuple):
             return "since you looked, another call has run under mode: Observe."
         return None if now.work == self.work else "a worker was heard from since you looked."
 
-    def worker_ended(self, effect: Effect) -> str | None:
+    def worker_ended(self, *, may_send_now: bool) -> str | None:
         """News only to someone who says that nothing was sent, and who would now get no warning."""
-        if self.may_send and not workers.may_send(effect):
+        if self.may_send and not may_send_now:
             return "its worker has ended since you looked, and may have sent the call first."
         return None
 

@@ -148,7 +148,7 @@ def render(
         if_denied=consequences.OF_DENIAL,
         since=since,
         change=labels.of_change(since, effect) if since and keeps_stamp else None,
-        stamp=str(since if since and keeps_stamp else Stamp.of(effect)),
+        stamp=str(since if since and keeps_stamp else form.stamp_for(effect)),
         version=_version(effect, waits, now),
     )
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from kubeffect.api.effect import Effect, Resolution
 from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
 from kubeffect.api.times import format_duration
+from kubeffect.core.effects import workers
 from kubeffect.core.effects.stored_replies import in_words
 from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.core.messages.display import visible
@@ -80,6 +81,9 @@ def _is_only_observed(resolution: Resolution, policy: EffectPolicySpec | None) -
 def warnings(proposal: Proposal, policy: EffectPolicySpec | None) -> list[str]:
     """What someone who decides many at once must not miss about this one."""
     found = [_RISKS[risk] for risk in risks_of(proposal, policy)]
+    is_unreported = proposal.resolution.outcome == "FAILED" and workers.may_send(proposal.checked)
+    if is_unreported and not proposal.frees_a_live_workers_key:  # No stamp says when it ended.
+        found.append("Its worker has ended, perhaps since you looked, and may have sent it first.")
     if proposal.raises_conflict:
         found.append("It is on record as not having happened, so this makes it a conflict.")
     if _is_only_observed(proposal.resolution, policy):

@@ -26,7 +26,7 @@ from kubeffect.services import query
 from kubeffect.services.errors import refused
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.inputs import ResolutionInput
-from kubeffect.services.resolve.proposals import Proposal, may_run_again
+from kubeffect.services.resolve.proposals import Proposal, may_run_again, may_send
 from kubeffect.services.resolve.risks import Risk, risks_of
 
 STALE = "Stale"
@@ -84,6 +84,11 @@ def takes_another_result(
     )
 
 
+def stamp_for(effect: Effect) -> Stamp:
+    """It says whether the page warned of a live worker."""
+    return Stamp.of(effect)._replace(may_send=int(may_send(effect)))
+
+
 def news(read: Stamp, effect: Effect) -> str | None:
     """On a Conflict even a check that found nothing counts: all of its history must be read."""
     is_unread = in_conflict(effect) and read.seen != len(effect.status.history)
@@ -132,7 +137,7 @@ class Form:
             return Resolved(Ending.UNCHANGED)
         require_current(read, effect)
         is_unassured = word.outcome == "FAILED" and Risk.LIVE_WORKER not in self.assured
-        if is_unassured and (ended := read.worker_ended(effect)):
+        if is_unassured and (ended := read.worker_ended(may_send_now=may_send(effect))):
             raise refused(effect, STALE, ended)
         if (proposal := one.propose(self.ledger, effect, self.given, seen=read.seen)) is None:
             return Resolved(Ending.UNCHANGED)

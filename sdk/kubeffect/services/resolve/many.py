@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from kubeffect.api.effect import MAX_KEY_LENGTH, Effect
 from kubeffect.api.policy import EffectPolicy
-from kubeffect.core.effects import proposals
+from kubeffect.core.effects import proposals, workers
 from kubeffect.core.effects.arguments import printable
 from kubeffect.core.effects.keys import effect_name
 from kubeffect.core.effects.transitions import in_conflict
@@ -91,5 +91,5 @@ def _plan(
 def _news(effect: Effect, row: Row) -> str | None:
     if row.stamp is None:
         return None if row.seen is None else proposals.news_since(effect, row.seen)
-    ended = row.stamp.worker_ended(effect) if row.given.outcome == "FAILED" else None
-    return row.stamp.change(effect) or ended
+    ended = row.stamp.worker_ended(may_send_now=workers.may_send(effect))
+    return row.stamp.change(effect) or (ended if row.given.outcome == "FAILED" else None)

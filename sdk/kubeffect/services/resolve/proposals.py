@@ -66,8 +66,7 @@ class Proposal:
         effect = self.checked
         if self.resolution.outcome != "FAILED" or effect.status.state is State.FAILED:
             return False
-        may_send = workers.may_send(effect) and not processes.has_ended(effect.spec.attempt)
-        return may_send or history.ran_unclaimed(effect)
+        return may_send(effect) or history.ran_unclaimed(effect)
 
     @property
     def raises_conflict(self) -> bool:
@@ -100,6 +99,11 @@ def disputed(effect: Effect, resolution: Resolution, news: str | None = None) ->
     blocker = Proposal(effect, resolution, False) if may_run_again(effect) else None
     why = f"{news} Now {why}" if news else why
     return ResolutionResult(ResolutionStatus.SKIPPED, why, command, blocker=blocker)
+
+
+def may_send(effect: Effect) -> bool:
+    """This machine may show that its worker has ended before the record does."""
+    return workers.may_send(effect) and not processes.has_ended(effect.spec.attempt)
 
 
 def may_run_again(effect: Effect) -> bool:
