@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from kubeffect.api.effect import Effect, Source, State
 from kubeffect.core import mirrors
@@ -11,11 +12,13 @@ from kubeffect.store.errors import Conflict, StoreError
 from kubeffect.store.kubernetes import ledger_note
 from kubeffect.store.kubernetes.ledger_note import LedgerNote
 from kubeffect.store.kubernetes.store import KubernetesStore
-from kubeffect.store.postgres.database import Database
 from kubeffect.store.postgres.errors import BadUrl
 from kubeffect.store.postgres.status import NamespaceStatus
 from kubeffect.store.postgres.store import PostgresStore
 from kubeffect.store.protocol import R
+
+if TYPE_CHECKING:
+    from kubeffect.store.postgres.database import Database
 
 _HEARTBEAT = re.compile(r"[-0-9]{10}T[:0-9]{8}\.[0-9]{6}Z")
 
@@ -24,7 +27,7 @@ class Rows(PostgresStore):
     """With no `url_file`, it keeps no namespace, and nothing asks it anything."""
 
     def __init__(self, url_file: Path | None, cluster: KubernetesStore) -> None:
-        super().__init__(Database(lambda: _read(url_file)), cluster)
+        super().__init__(_database(url_file) if url_file else cast("Database", None), cluster)
         self.policy_source = cluster.policy_source
         # `RowWatch` writes these two.
         self.statuses: dict[str, NamespaceStatus] = {}
@@ -91,9 +94,14 @@ def _is_failed_by_evidence(effect: Effect) -> bool:
     return effect.status.state is State.FAILED and any(e.source is Source.VERIFIER for e in last)
 
 
-def _read(url_file: Path | None) -> str:
+def _database(url_file: Path) -> "Database":
+    from kubeffect.store.postgres.database import Database  # The driver takes 11 MB.
+
+    return Database(lambda: _read(url_file))
+
+
+def _read(url_file: Path) -> str:
     """For each new connection, since the kubelet replaces a mounted Secret that changes."""
-    assert url_file is not None
     try:
         return url_file.read_text("utf-8-sig")
     except OSError as error:

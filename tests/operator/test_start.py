@@ -55,6 +55,16 @@ def test_it_answers_what_was_written_while_it_was_down(unserved_shop, space, pro
     assert not [request for request in proxy.requests if routine in request.path]
 
 
+def test_with_no_database_it_does_not_load_the_driver(unserved_shop, space, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    running = space.start_operator("--verifier-image", "")
+    assert space.reconcile(unserved_shop.committed())["reason"] == "NoVerifierImage"
+
+    loaded = {line.rpartition("|")[2].strip() for line in running.log.read_text().splitlines()}
+    assert "kopf" in loaded
+    assert not loaded & {"psycopg", "psycopg_pool"}
+
+
 def test_the_controller_keeps_nothing_of_a_settled_effect(unserved_shop, space):
     settings = Settings(namespaces=(space.name,), verifier_image="")
     manager = Manager(KubernetesStore(space.client("operator")), settings)

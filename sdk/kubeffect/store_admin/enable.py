@@ -10,8 +10,7 @@ from kubeffect.core import mirrors, restores
 from kubeffect.core.restores import RestoreOutcome
 from kubeffect.errors import SetupError
 from kubeffect.services import bulk
-from kubeffect.store.postgres import admin, transfer
-from kubeffect.store.postgres.database import Phase
+from kubeffect.store.postgres import Phase, admin, transfer
 from kubeffect.store.postgres.store import PostgresStore
 from kubeffect.store_admin import Say, quietly, shared
 from kubeffect.store_admin.attempts import TIMEOUT, Attempts

@@ -10,9 +10,9 @@ import psycopg
 from psycopg import sql
 
 from kubeffect.concurrency import poll
-from kubeffect.store.postgres import connection, errors, schema
+from kubeffect.store.postgres import Phase, connection, errors, schema
 from kubeffect.store.postgres.connection import Connection
-from kubeffect.store.postgres.database import Database, Phase
+from kubeffect.store.postgres.database import Database
 from kubeffect.store.postgres.errors import Refused
 
 Job = Literal["viewer", "executor", "settler", "restorer", "operator"]

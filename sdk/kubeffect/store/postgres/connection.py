@@ -10,11 +10,10 @@ from psycopg import pq
 
 from kubeffect.concurrency import green_library, ticks
 from kubeffect.store.errors import StoreError
-from kubeffect.store.postgres import errors
+from kubeffect.store.postgres import Row, errors
 from kubeffect.store.postgres.errors import DatabaseUnavailable, DatabaseUnreachable, Refused
 
 Connection = psycopg.Connection[Any]
-Row = list[str | None]
 
 _LONGEST_WAIT = 2_000_000  # `poll` counts milliseconds in 31 bits.
 

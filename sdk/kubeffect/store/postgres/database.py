@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from contextlib import closing
 from functools import cache, partial
-from typing import Literal
 
 import psycopg
 from psycopg_pool import PoolClosed
@@ -23,13 +22,10 @@ from kubeffect.store.clock import ServerClock
 from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import StoreError
 from kubeffect.store.outage import ConnectionBreaker
-from kubeffect.store.postgres import connection, errors, schema, url
-from kubeffect.store.postgres.connection import Connection, Row
+from kubeffect.store.postgres import Argument, Phase, Row, connection, errors, schema, url
+from kubeffect.store.postgres.connection import Connection
 from kubeffect.store.postgres.errors import DatabaseUnavailable
 from kubeffect.store.postgres.pool import Pool
-
-Phase = Literal["Opening", "Open", "Closing", "Closed"]
-Argument = str | int | list[str] | None
 
 # PostgreSQL's text cannot hold a NUL, and a key may. U+FFFF begins an escape.
 _NUL, _MARK = "\uffff\ufffe", "\uffff!"

@@ -9,7 +9,7 @@ from pydantic_core import from_json, to_json
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
-from kubeffect.store.postgres.database import Argument
+from kubeffect.store.postgres import Argument
 
 # The spellings that the database gives back.
 _ID = re.compile("[0-9a-f]{32}")

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from kubeffect.api.base import Json
 from kubeffect.api.policy import EffectPolicy
 from kubeffect.api.verifier import EffectVerifier
 from kubeffect.store.deadline import Deadline
 from kubeffect.store.postgres import POLICY_COPY_LASTS, errors, schema
-from kubeffect.store.postgres.database import Database
 from kubeffect.store.protocol import PolicySource
 from kubeffect.store.reads import listed
+
+if TYPE_CHECKING:
+    from kubeffect.store.postgres.database import Database
 
 _METADATA = ("namespace", "name", "uid", "generation", "creationTimestamp")
 
@@ -19,7 +22,7 @@ _METADATA = ("namespace", "name", "uid", "generation", "creationTimestamp")
 class CopiedPolicies:
     """Verifiers are not copied: only a run asks for them, and runs are in the cluster."""
 
-    def __init__(self, database: Database, in_cluster: Callable[[], PolicySource]) -> None:
+    def __init__(self, database: "Database", in_cluster: Callable[[], PolicySource]) -> None:
         self._database, self._in_cluster = database, in_cluster
 
     def policies(self, namespace: str, deadline: Deadline | None = None) -> list[EffectPolicy]:
@@ -40,7 +43,7 @@ class CopiedPolicies:
 
 
 def copy(
-    database: Database,
+    database: "Database",
     namespace: str,
     policies: Iterable[Json],
     read_at: datetime,

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import ValidationError
 
@@ -15,8 +15,10 @@ from kubeffect.api.effect import Effect, State
 from kubeffect.concurrency import ticks
 from kubeffect.store.deadline import Deadline
 from kubeffect.store.errors import StoreError
-from kubeffect.store.postgres.database import Database
 from kubeffect.store.protocol import Change, EffectQuery
+
+if TYPE_CHECKING:
+    from kubeffect.store.postgres.database import Database
 
 log = logging.getLogger("kubeffect")
 
@@ -44,7 +46,7 @@ def criteria(query: EffectQuery) -> Json:
 
 
 def page(
-    database: Database, namespace: str, wanted: Json, after: str = "", size: int = PAGE_SIZE
+    database: "Database", namespace: str, wanted: Json, after: str = "", size: int = PAGE_SIZE
 ) -> tuple[list[Json], str]:
     """By name. Also returns where the next page begins, which is empty after the last."""
     text = json.dumps(wanted, ensure_ascii=False)
@@ -52,14 +54,14 @@ def page(
     return json.loads(items or "[]"), last or ""
 
 
-def find(database: Database, namespace: str, wanted: Json) -> Iterator[Json]:
+def find(database: "Database", namespace: str, wanted: Json) -> Iterator[Json]:
     after = None
     while after != "":
         items, after = page(database, namespace, wanted, after or "")
         yield from items
 
 
-def namespaces_of(database: Database, namespace: str | None) -> list[str]:
+def namespaces_of(database: "Database", namespace: str | None) -> list[str]:
     return [namespace] if namespace else database.hello().served
 
 
@@ -74,7 +76,7 @@ class RowChange(NamedTuple):
 class Cursor:
     """A place in the database's changes. A row that was written twice since is told once."""
 
-    def __init__(self, database: Database, wanted: Json) -> None:
+    def __init__(self, database: "Database", wanted: Json) -> None:
         self._database, self._wanted = database, json.dumps(wanted, ensure_ascii=False)
         self._snapshot: str | None = None
         self._lineage: str | None = None
@@ -97,7 +99,7 @@ class Cursor:
 
 @contextmanager
 def follow(
-    database: Database,
+    database: "Database",
     query: EffectQuery,
     on_change: Callable[[Change], None],
     on_gap: Callable[[], None],
@@ -130,7 +132,7 @@ def follow(
 class _Follower:
     """It remembers which rows match, to tell when one ceases to. COMMITTED never does."""
 
-    def __init__(self, database: Database, query: EffectQuery) -> None:
+    def __init__(self, database: "Database", query: EffectQuery) -> None:
         self._database, self._query = database, query
         self._cursor = Cursor(database, criteria(query))
         self._namespaces: list[str] = []

@@ -2,9 +2,13 @@
 
 import json
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from kubeffect.api.base import Model
-from kubeffect.store.postgres.database import Database, Phase
+from kubeffect.store.postgres import Phase
+
+if TYPE_CHECKING:
+    from kubeffect.store.postgres.database import Database
 
 
 class NamespaceStatus(Model):
@@ -22,6 +26,6 @@ class NamespaceStatus(Model):
     policies_expire_at: datetime | None
 
 
-def of_namespaces(database: Database) -> list[NamespaceStatus]:
+def of_namespaces(database: "Database") -> list[NamespaceStatus]:
     (text,) = database.read("status")
     return [NamespaceStatus.model_validate(each) for each in json.loads(text or "[]")]

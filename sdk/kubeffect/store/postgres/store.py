@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
@@ -20,9 +20,7 @@ from kubeffect.store.deadline import TIMEOUT, Deadline
 from kubeffect.store.errors import StoreError, Unreachable, Unreadable
 from kubeffect.store.kubernetes import account
 from kubeffect.store.kubernetes.store import KubernetesStore
-from kubeffect.store.postgres import first_call, queries
-from kubeffect.store.postgres.connection import Row
-from kubeffect.store.postgres.database import Argument, Database
+from kubeffect.store.postgres import Argument, Row, first_call, queries
 from kubeffect.store.postgres.errors import (
     DatabaseUnavailable,
     NoNamespace,
@@ -33,6 +31,9 @@ from kubeffect.store.postgres.policies import CopiedPolicies
 from kubeffect.store.protocol import BoundPod, Change, EffectQuery, Event, PolicySource, R
 from kubeffect.store.reads import listed_effects
 
+if TYPE_CHECKING:
+    from kubeffect.store.postgres.database import Database
+
 log = logging.getLogger("kubeffect")
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -42,7 +43,7 @@ _MAX_UNCONFIRMED = 10_000
 
 
 class PostgresStore:
-    def __init__(self, database: Database, cluster: KubernetesStore) -> None:
+    def __init__(self, database: "Database", cluster: KubernetesStore) -> None:
         self.database, self.cluster = database, cluster
         self.policy_source: PolicySource = CopiedPolicies(database, lambda: cluster.policy_source)
         # The rows whose last write had no answer. Past the limit, every read is confirmed.

@@ -3,22 +3,25 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect, State
 from kubeffect.store.deadline import Deadline
-from kubeffect.store.postgres.database import Argument, Database
+from kubeffect.store.postgres import Argument
 from kubeffect.store.postgres.queries import PAGE_SIZE
 from kubeffect.store.postgres.store import content_of
 from kubeffect.store.reads import listed
+
+if TYPE_CHECKING:
+    from kubeffect.store.postgres.database import Database
 
 # Each try gets half.
 _BATCH_SECONDS, _FULL_PASS_SECONDS = 120, 1800
 
 
 class PostgresTable:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: "Database") -> None:
         self._database = database
 
     def namespaces(self) -> list[str]:

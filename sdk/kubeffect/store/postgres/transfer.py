@@ -6,9 +6,9 @@ from datetime import datetime
 
 from kubeffect.api.base import Json
 from kubeffect.api.effect import Effect
-from kubeffect.store.postgres import admin
+from kubeffect.store.postgres import Phase, admin
 from kubeffect.store.postgres.connection import Connection
-from kubeffect.store.postgres.database import Database, Phase, decoded, encoded
+from kubeffect.store.postgres.database import Database, decoded, encoded
 from kubeffect.store.postgres.queries import PAGE_SIZE
 from kubeffect.store.postgres.store import content_of
 from kubeffect.store.reads import listed
