@@ -24,6 +24,19 @@ def test_help_loads_nothing_slow_that_it_can_do_without(words, unwanted):
     assert not loaded & unwanted
 
 
+def test_a_command_collects_its_garbage_and_leaves_its_modules_alone():
+    program = """if True:
+        import gc
+        from kubeffect.cli import main, completion
+        completion.completion.callback = lambda **_: print(gc.isenabled(), gc.get_freeze_count())
+        main(["completion", "bash"])
+    """
+    is_enabled, frozen = subprocess.check_output([sys.executable, "-c", program]).split()
+
+    assert is_enabled == b"True"
+    assert int(frozen) > 1000
+
+
 def test_every_command_and_every_public_name_loads():
     for name in main.list_commands(click.Context(main)):
         assert f" {name} [OPTIONS]" in CliRunner().invoke(main, [name, "--help"]).output

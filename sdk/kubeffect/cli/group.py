@@ -1,5 +1,7 @@
 """The top of the command line. It loads only the command that runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import pkgutil
 import re
@@ -24,6 +26,15 @@ class Commands(click.Group):
         super().__init__(*args, **kwargs)
         self._sections = sections
         self._entries = {name: entry for part in sections.values() for name, entry in part.items()}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a program. Looking for garbage among its modules would take a third of a short run."""
+        gc.disable()  # Until the command is loaded.
+        atexit.register(gc.freeze)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.enable()
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(self._entries)
@@ -66,6 +77,9 @@ class Commands(click.Group):
 
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         try:
             return super().invoke(ctx)
         except (SetupError, EffectError) as error:
