@@ -2,6 +2,7 @@ import socket
 import ssl
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from kubeffect.errors import SetupError
@@ -26,6 +27,7 @@ def plane(tmp_path_factory):
         binaries.kubernetes()  # A download cannot pass the dead proxy.
         for variable in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
             patch.setenv(variable, f"http://{LOOPBACK}:{closed_port()}")
+        patch.setenv("GOMEMLIMIT", "8GiB")
         plane.start()
         yield plane
     plane.stop()
@@ -42,6 +44,13 @@ def names(client, path):
 
 def test_the_directory_and_its_credentials_are_private(plane):
     assert all(map(is_private, [plane.directory, plane.kubeconfig, *plane.directory.glob("pki/*")]))
+
+
+def test_its_programs_inherit_gos_tuning_and_no_proxy(plane):
+    for daemon in plane.daemons:
+        inherited = psutil.Process(daemon.pid).environ()
+        assert inherited["GOMEMLIMIT"] == "8GiB"
+        assert all(name.startswith(("GO", "ETCD_")) for name in inherited)
 
 
 def test_etcd_answers_only_to_its_own_client_certificate(plane):

@@ -1,6 +1,7 @@
 """etcd, the API server and the controller manager, on loopback."""
 
 import base64
+import os
 import ssl
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from kubeffect.local.directories import claim, holds_cluster
 from kubeffect.local.probe import answers
 from kubeffect.store.errors import StoreError
 from kubeffect.store.kubernetes.client import Client, path_of
+
+# All that these programs inherit: settings that trade memory or durability for CPU time.
+_TUNING = ("GOGC", "GOMAXPROCS", "GOMEMLIMIT", "ETCD_UNSAFE_NO_FSYNC")
+# With no kubelet, the first two would evict its pods, and the third poll for volumes in vain.
+_LEFT_OUT = ("node-lifecycle", "taint-eviction", "persistentvolume-attach-detach")
 
 
 class ControlPlane:
@@ -91,12 +97,13 @@ class ControlPlane:
                 f"--listen-peer-urls={peer_url}",
                 f"--initial-advertise-peer-urls={peer_url}",
                 f"--initial-cluster=default={peer_url}",
-                # A lone member waits out an election at each start.
-                "--heartbeat-interval=20",
-                "--election-timeout=200",
+                # A lone member waits out an election at each start, and wakes for each heartbeat.
+                "--heartbeat-interval=50",
+                "--election-timeout=250",
                 "--logger=zap",
                 *security_flags,
-            ]
+            ],
+            env=tuning(),
         )
         tls = ssl.create_default_context(cafile=self._pki / "etcd-ca.crt")
         tls.load_cert_chain(self._pki / "etcd.crt", self._pki / "etcd.key")
@@ -125,7 +132,8 @@ class ControlPlane:
                 "--service-account-signing-key-file=pki/service-accounts.key",
                 "--disable-admission-plugins=TaintNodesByCondition",
                 *self.api_server_flags,
-            ]
+            ],
+            env=tuning(),
         )
         token = credentials.token(self._pki, "admin")
         self._write_kubeconfig(self.kubeconfig, _url(port), "admin", token)
@@ -141,8 +149,7 @@ class ControlPlane:
                 *_serving_flags(port),
                 "--kubeconfig=pki/controllers.kubeconfig",
                 "--leader-elect=false",
-                # No kubelet sends heartbeats here, and these would evict pods for it.
-                "--controllers=*,-node-lifecycle-controller,-taint-eviction-controller",
+                f"--controllers=*,{','.join(f'-{name}-controller' for name in _LEFT_OUT)}",
                 # As in a real cluster, admission sees each controller's own identity.
                 "--use-service-account-credentials",
                 "--service-account-private-key-file=pki/service-accounts.key",
@@ -151,6 +158,7 @@ class ControlPlane:
                 "--kube-api-qps=200",
                 "--kube-api-burst=400",
             ],
+            env=tuning(),
             peer=self.server,
         )
         self._await(self.controllers, port, "/healthz")
@@ -171,6 +179,10 @@ class ControlPlane:
         authority = base64.b64encode((self._pki / "apiserver-ca.crt").read_bytes()).decode()
         cluster = {"server": server, "certificate-authority-data": authority}
         return kubeconfig.write(path, cluster, user, {"token": token}, namespace)
+
+
+def tuning() -> dict[str, str]:
+    return {name: os.environ[name] for name in _TUNING if name in os.environ}
 
 
 def _url(port: int) -> str:
