@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -20,6 +22,25 @@ os.environ.pop("KUBEFFECT_DATABASE_URL", None)
 # A background job starts with SIGINT ignored, and would pass that on to the programs under test.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Workers side by side are short of CPU, not of memory. A run in one process keeps the defaults.
+_IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+if _IS_WORKER:
+    for name, value in {"GOGC": "400", "GOMAXPROCS": "1", "ETCD_UNSAFE_NO_FSYNC": "true"}.items():
+        os.environ.setdefault(name, value)
+    gc.set_threshold(20_000)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """A file with few tests tends to have long ones. Started last, it would leave a core idle."""
+    if _IS_WORKER:
+        sizes = Counter(item.path for item in items)
+        items.sort(key=lambda item: (sizes[item.path], item.path))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection looks through every module and every test.
 
 
 @pytest.fixture(scope="session")

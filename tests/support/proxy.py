@@ -47,9 +47,8 @@ class Proxy:
     def kubeconfig(self, original):
         """A copy of a kubeconfig that has a token, pointed at this proxy."""
         config = yaml.safe_load(original.read_text())
-        config["clusters"][0]["cluster"] = {
-            "server": f"http://127.0.0.1:{self._server.server_port}"
-        }
+        # Its authority stays, or each client would spend longer on loading the machine's.
+        config["clusters"][0]["cluster"]["server"] = f"http://127.0.0.1:{self._server.server_port}"
         path = original.with_suffix(f".{self._server.server_port}")
         path.write_text(yaml.safe_dump(config))
         return path

@@ -10,6 +10,7 @@ import httpx
 from awscrt.auth import AwsCredentialsProvider
 
 from kubeffect.local.binaries import fetch
+from kubeffect.local.control_plane import tuning
 from kubeffect_verifiers.s3_source import sign
 from tests.support.operator import free_port
 from tests.support.waiting import eventually
@@ -45,7 +46,7 @@ class S3:
         ]
         self._log = directory / "log"
         with self._log.open("w") as log:
-            environment = {"HOME": str(directory), "TMPDIR": str(directory)}
+            environment = {"HOME": str(directory), "TMPDIR": str(directory), **tuning()}
             self._process = subprocess.Popen(
                 command, cwd=directory, env=environment, stdout=log, stderr=log
             )

@@ -34,6 +34,7 @@ class Space:
         self.name = f"t-{secrets.token_hex(4)}"
         self.admin = Client.connect(cluster.kubeconfig)
         self.operators = []
+        self._patchers = {}  # A new client costs more than its request.
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         namespace = {"metadata": {"name": self.name, "labels": labels}}
         self.admin.request("POST", "/api/v1/namespaces", namespace)
@@ -146,7 +147,9 @@ class Space:
 
     def patch(self, key, patch, role):
         path = self.path("effects", effect_name(key))
-        return self.client(role).request("PATCH", path, patch, content_type=MERGE_PATCH)
+        if role not in self._patchers:
+            self._patchers[role] = self.client(role)
+        return self._patchers[role].request("PATCH", path, patch, content_type=MERGE_PATCH)
 
     def put(self, effect):
         """Plain JSON in any state, as the administrator."""
