@@ -4,7 +4,9 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
+from functools import partial
 
+import httpx
 import pytest
 
 import kubeffect
@@ -42,13 +44,6 @@ class Reader:
         target, self.namespace = space.ledger(role, **options)._context.target, space.name
         self.ledger = LedgerContext(target, space.name, timeout, routed=True)
         self.queues, self.is_signed_in = queues or live.LiveQueues(), True
-
-        def versions(**query):
-            listed = space.admin.items(space.path("effects"), query)
-            return {each["metadata"]["resourceVersion"] for each in listed}
-
-        # Its first list comes from the cache, and only a later one would add what that lacked.
-        eventually(lambda: versions(resourceVersion="0") == versions())
 
     def look(self):
         """What needs whom, or the error. `None` while it is read."""
@@ -163,6 +158,18 @@ def test_a_feed_that_lags_hides_no_conflict(shop, reader, monkeypatch):
         follows[0][1](late)
 
     person.sees({key: "Conflict", shop.doubt(): "OutcomeUnknown"})
+
+
+def test_the_watch_starts_no_later_than_the_cached_list(shop, reader, proxy):
+    """What lay between the two would be in neither."""
+    shop.space.kubeconfig("viewer")  # These writes put etcd ahead of the cache.
+
+    reader(shop.space, via=proxy).sees({})
+
+    watch = eventually(lambda: next((r for r in proxy.requests if "watch=" in r.path), None))
+    cache = shop.space.admin.read(shop.space.path("effects"), {"resourceVersion": "0"})
+    start = httpx.URL(watch.path).params["resourceVersion"]
+    assert int(start) <= int(cache["metadata"]["resourceVersion"])
 
 
 def test_an_outage_of_the_cluster_is_shown_until_it_ends(shop, reader, proxy):
@@ -298,7 +305,7 @@ def test_what_cannot_be_read_is_named_and_hides_no_other(shop, reader):
         assert key in visitor.open("/doubts.csv")
 
 
-def test_downloads_read_the_store_one_at_a_time():
+def test_downloads_read_the_store_one_at_a_time_and_few_may_wait():
     began, may_end = [], threading.Event()
 
     def effects():
@@ -307,14 +314,18 @@ def test_downloads_read_the_store_one_at_a_time():
         yield from ()
 
     ledger = LedgerContext(Target(), "shop", store=MemoryStore())
-    with ThreadPoolExecutor(2) as pool:
-        files = [pool.submit(export.doubts_as_csv, ledger, effects(), Selection()) for _ in "ab"]
-        eventually(lambda: began and all(each.running() for each in files))
-        at_once = len(began)
-        may_end.set()
+    with ThreadPoolExecutor(asked := export.MAX_DOWNLOADS + 1) as pool:
+        download = partial(pool.submit, export.doubts_as_csv, ledger)
+        files = [download(effects(), Selection()) for _ in range(asked)]
+        try:
+            (refused,) = eventually(lambda: began and [each for each in files if each.done()])
+            at_once = len(began)
+        finally:
+            may_end.set()
 
-    assert (at_once, len(began)) == (1, 2)
-    assert files[0].result() == files[1].result()
+    assert "Try again" in str(refused.exception())
+    assert (at_once, len(began)) == (1, export.MAX_DOWNLOADS)
+    assert export.doubts_as_csv(ledger, (), Selection())
 
 
 def test_it_outlives_the_rights_of_whoever_opened_it(shop, reader):

@@ -35,7 +35,8 @@ class EffectQuery:
     is_unacknowledged: bool = False
     """It has a `status.ready` that nobody has acknowledged, which a later attempt may hide."""
     may_be_stale: bool = False
-    """Lets a store answer from a cache. That is enough to find a record, never to decide."""
+    """Lets a store answer from a cache. That is enough to find a record, never to decide.
+    A feed then starts where that cache stands, so that nothing falls between it and a list."""
     on_unreadable: Callable[[tuple[str, str]], None] | None = None
     """With it, a list goes on past what cannot be read, and gives it each namespace and name."""
 

@@ -13,6 +13,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from kubeffect.api.effect import Effect
@@ -145,7 +146,8 @@ class _LiveQueue:
 
     def _follow(self) -> None:
         self._review()
-        store, queries = self._ledger.store, self._chosen.queries(self._ledger)
+        store = self._ledger.store
+        queries = [replace(each, may_be_stale=True) for each in self._chosen.queries(self._ledger)]
         feed = Feed(store, queries, self._list_soon, rereads=False, on_unreadable=self._leave_out)
         with feed:
             self._list()

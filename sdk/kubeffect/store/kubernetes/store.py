@@ -25,6 +25,9 @@ from kubeffect.store.reads import listed, listed_effects
 
 # Unless it is strict, the API server drops the fields that its CRD lacks.
 _DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
+# Each speaks of the whole collection, without reading what may be 100,000 Effects.
+_FIRST_PAGE = {"limit": 1}
+_NONE_CACHED = {"resourceVersion": "0", "fieldSelector": "metadata.name=-"}
 
 
 class KubernetesPolicies:
@@ -135,7 +138,7 @@ class KubernetesStore:
             yield listed(EffectRun, item)
 
     def count(self, namespace: str | None) -> int | None:
-        page = self._first_page(namespace)
+        page = self.client.read(path(Effect, namespace), _FIRST_PAGE)
         meta = page["metadata"]
         remaining: int | None = meta.get("remainingItemCount") if meta.get("continue") else 0
         return None if remaining is None else remaining + len(page["items"] or ())
@@ -152,8 +155,12 @@ class KubernetesStore:
     def follow(
         self, query: EffectQuery, on_change: Callable[[Change], None], on_gap: Callable[[], None]
     ) -> Iterator[None]:
+        where = path(Effect, query.namespace)
+
         def present_version() -> str:
-            return str(self._first_page(query.namespace)["metadata"]["resourceVersion"])
+            # A cached list cannot ask to be as new as etcd: on a quiet cluster, that times out.
+            page = self.client.read(where, _NONE_CACHED if query.may_be_stale else _FIRST_PAGE)
+            return str(page["metadata"]["resourceVersion"])
 
         def skip_the_gap() -> str:
             version = present_version()
@@ -168,7 +175,6 @@ class KubernetesStore:
                 change = Change(*place, None, is_unreadable=True)
             on_change(change)
 
-        where = path(Effect, query.namespace)
         watch = Watch(self.client, where, on_event, selector(query), relist=skip_the_gap)
         watch.start(present_version())
         try:
@@ -188,10 +194,6 @@ class KubernetesStore:
         # For a worker, only a write tells a missing namespace from one that has no policy.
         if error is not None and error.lacks_namespace:
             raise error
-
-    def _first_page(self, namespace: str | None) -> Json:
-        """It speaks of the whole collection, without reading what may be 100,000 Effects."""
-        return self.client.read(path(Effect, namespace), {"limit": 1})
 
     def _write(self, method: str, where: str, record: R, timeout: float, dry_run: bool) -> R:
         payload, name = record.model_dump_json(exclude_none=True).encode(), record.metadata.name
