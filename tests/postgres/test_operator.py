@@ -143,7 +143,7 @@ def test_the_store_that_a_record_has_left_cancels_none_of_its_timers(rows, provi
 
 def test_workers_events_do_not_pile_up_while_the_cluster_takes_none(space):
     manager = idle_manager(space.store("operator"))
-    manager.queue = Mock()
+    manager.queue, manager.rows = Mock(), Rows(space.directory / "url", manager.store)
     mirrors = MirrorController(manager, Mock())
     event = {"reason": "PolicyDenied", "message": "No.", "at": "2030-01-01T00:00:00Z"}
     event |= {"is_warning": True, "occasion": "1"}

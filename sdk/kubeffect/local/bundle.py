@@ -29,7 +29,11 @@ _NEEDED = (
     "kubeffect.store.kubernetes.transport",
     "urllib3.contrib.socks",
 )
-_OF_EXTRAS = ("cel_expr_python.cel", "kubeffect.store.postgres.store")
+_OF_EXTRAS = (
+    "cel_expr_python.cel",
+    "kubeffect.store.postgres.database",
+    "kubeffect.store.postgres.store",
+)
 _UNUSED = shutil.ignore_patterns(
     *("site-packages", "dist-packages", "sitecustomize.*", "config-3*", "*.opt-?.pyc"),
     *("test", "idlelib", "tkinter", "_tkinter.*", "turtledemo", "lib2to3", "ensurepip"),
