@@ -1,5 +1,6 @@
 """`retain` on rows."""
 
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -21,6 +22,7 @@ from tests.operator.test_retention import Replica
 from tests.operator.test_run_retention import runs
 from tests.postgres.test_backup import show_mirror
 from tests.support.proxy import DROP_REQUEST
+from tests.support.rows import LedgerDatabase
 from tests.support.waiting import eventually
 
 
@@ -39,6 +41,13 @@ class RowReplica:
     def scan(self):
         while not self._retention.step(self._space.name):
             pass
+
+
+@pytest.fixture
+def ledger_database(postgres):
+    """Pages follow the rows' places, and in a shared table new rows fill the gaps of old ones."""
+    with closing(LedgerDatabase(postgres)) as database:
+        yield database
 
 
 @pytest.fixture
