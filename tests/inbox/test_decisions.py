@@ -5,7 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import kubeffect
+from kubeffect.api.effect import Effect
+from kubeffect.core import mirrors
+from kubeffect.core.effects import resolutions
 from tests.inbox.sites import ASKS, desk, everywhere, faulty, offered, sites, slowly_everywhere
+from tests.support.space import Space
 from tests.support.waiting import eventually
 
 __all__ = ["desk", "faulty", "sites"]
@@ -302,6 +306,22 @@ def test_of_two_at_once_one_counts_and_a_second_click_is_harmless(desk):
     assert desk.said(key, "Resolution") == ["Resolved"]
     assert ["Recorded:" in each for each in answers] == [not is_permanent, is_permanent], answers
     assert "already says that" in say(page, "permanent" if is_permanent else "failed")
+
+
+@pytest.mark.parametrize("desk", ["mirrors"], indirect=True)
+def test_a_word_that_reached_the_row_before_it_was_replaced_is_said_to_be_recorded(desk):
+    page, space = desk.open(key := desk.doubt(acted=False)), desk.space
+
+    with ThreadPoolExecutor() as pool, desk.operator_down():
+        first = pool.submit(say, page, "failed")
+        eventually(lambda: "resolution" in space.mirror(key)["spec"])
+        # The operator's steps, but for the last, which would clear the mirror.
+        row, mirror = map(Effect.model_validate, (space.effect(key), space.mirror(key)))
+        delivered = space.rows.replace(mirrors.deliver(row, mirror, space.rows.now()))
+        space.rows.replace(resolutions.answer(delivered, space.rows.now(), store_result=False))
+        Space.patch(space, key, {"spec": {"resolution": {"reason": "Again"}}}, "resolver")
+
+    assert "Recorded: It did not happen" in first.result()
 
 
 @everywhere

@@ -146,7 +146,12 @@ def submit(
         return None if is_done or objections[place] else proposal.written_on(effect)
 
     def is_answered(effect: Effect) -> bool:
-        return effect.spec.resolution != by_place[address(effect)].resolution
+        proposal, waiting = by_place[place := address(effect)], effect.spec.resolution
+        if waiting == proposal.resolution:
+            return False
+        # One that was replaced on a mirror may have reached the row first. The next refresh tells.
+        was_replaced = waiting and not objections.get(place) and not proposal.is_recorded_in(effect)
+        return not (was_replaced and effect.spec.mirror)
 
     checked = [proposal.checked for proposal in planned]
     latest = delivery.send(ledger, checked, decide, is_answered, timeout, progress)
