@@ -26,7 +26,7 @@ from kubeffect.services import query
 from kubeffect.services.errors import refused
 from kubeffect.services.resolve import one
 from kubeffect.services.resolve.inputs import ResolutionInput
-from kubeffect.services.resolve.proposals import Proposal, may_run_again, may_send
+from kubeffect.services.resolve.proposals import Proposal, has_live_worker, may_run_again
 from kubeffect.services.resolve.risks import Risk, risks_of
 
 STALE = "Stale"
@@ -86,7 +86,7 @@ def takes_another_result(
 
 def stamp_for(effect: Effect) -> Stamp:
     """It says whether the page warned of a live worker."""
-    return Stamp.of(effect)._replace(may_send=int(may_send(effect)))
+    return Stamp.of(effect)._replace(may_send=int(has_live_worker(effect)))
 
 
 def news(read: Stamp, effect: Effect) -> str | None:
@@ -137,7 +137,7 @@ class Form:
             return Resolved(Ending.UNCHANGED)
         require_current(read, effect)
         is_unassured = word.outcome == "FAILED" and Risk.LIVE_WORKER not in self.assured
-        if is_unassured and (ended := read.worker_ended(may_send_now=may_send(effect))):
+        if is_unassured and (ended := read.worker_ended(may_send_now=has_live_worker(effect))):
             raise refused(effect, STALE, ended)
         if (proposal := one.propose(self.ledger, effect, self.given, seen=read.seen)) is None:
             return Resolved(Ending.UNCHANGED)

@@ -66,7 +66,7 @@ class Proposal:
         effect = self.checked
         if self.resolution.outcome != "FAILED" or effect.status.state is State.FAILED:
             return False
-        return may_send(effect) or history.ran_unclaimed(effect)
+        return has_live_worker(effect) or history.ran_unclaimed(effect)
 
     @property
     def raises_conflict(self) -> bool:
@@ -101,8 +101,8 @@ def disputed(effect: Effect, resolution: Resolution, news: str | None = None) ->
     return ResolutionResult(ResolutionStatus.SKIPPED, why, command, blocker=blocker)
 
 
-def may_send(effect: Effect) -> bool:
-    """This machine may show that its worker has ended before the record does."""
+def has_live_worker(effect: Effect) -> bool:
+    """`workers.may_send`, unless this machine shows an end that the record does not yet."""
     return workers.may_send(effect) and not processes.has_ended(effect.spec.attempt)
 
 
