@@ -225,9 +225,7 @@ def _cached(collection: Collection) -> Iterator[Json]:
         return json.dumps(item, separators=(",", ":"), default=json.loads).encode()
 
     packed, _ = collection.cached(pack, "0")
-    packed.reverse()
-    while packed:
-        yield json.loads(packed.pop())
+    yield from map(json.loads, packed)
 
 
 def _read(kind: type[R], name: str, reply: bytes) -> R:
