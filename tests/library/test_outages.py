@@ -104,13 +104,17 @@ def test_a_person_is_told_of_the_worker_before_a_failure_is_written(shop):
         words = ("resolve", shop.key, "--failed", "--reason", "looked", "--dry-run")
         return shop.space.kubeffect(*words, role="resolver").stderr
 
+    def told_in_bulk():
+        row = json.dumps({"key": shop.key, "attempt": 1, "outcome": "failed", "reason": "looked"})
+        words = ("resolve", "-f", "-", "--dry-run")
+        return shop.space.kubeffect(*words, role="resolver", stdin=row).stderr
+
     assert re.search(f"process {worker.pid} on .* may yet send", told())
-    row = json.dumps({"key": shop.key, "attempt": 1, "outcome": "failed", "reason": "looked"})
-    in_bulk = shop.space.kubeffect("resolve", "-f", "-", "--dry-run", role="resolver", stdin=row)
-    assert "may yet send" in in_bulk.stderr
+    assert "may yet send" in told_in_bulk()
     worker.kill()
     worker.join()
     assert "It has ended" in told()
+    assert "may have sent it first" in told_in_bulk()
     refused(shop, lambda binding: None)
     assert "It is gone, and cannot send" in told()
     assert shop.status["workerGone"]["by"] == shop.space.user("executor")

@@ -19,6 +19,7 @@ from kubeffect.cli.output import (
 )
 from kubeffect.core.messages.display import visible
 from kubeffect.engine.context import LedgerContext
+from kubeffect.services.descriptions.consequences import OF_ENDED_WORKER
 from kubeffect.services.resolve import many, rows
 from kubeffect.services.resolve.proposals import (
     Proposal,
@@ -75,10 +76,12 @@ def _announce(planned: list[Proposal], user: str, *, ask: bool) -> None:
     if counts["FAILED"]:
         click.echo("Each call that is FAILED may then run again.", err=True)
         for proposal in planned:
+            effect = proposal.checked
             if proposal.frees_a_live_workers_key:
-                effect = proposal.checked
                 account = " ".join(timeline.worker_account(effect))
                 click.echo(visible(f"The worker of {effect.spec.key}: {account}"), err=True)
+            elif proposal.frees_an_ended_workers_key:
+                click.echo(visible(f"{effect.spec.key}: {OF_ENDED_WORKER}"), err=True)
     if replaced := sum(proposal.replaced_result is not None for proposal in planned):
         click.echo(f"Stored results that this replaces: {replaced:,}.", err=True)
     if ask and (counts["FAILED"] or replaced):

@@ -6,7 +6,6 @@ from datetime import datetime
 from kubeffect.api.effect import Effect, Resolution
 from kubeffect.api.policy import Approvals, EffectPolicy, EffectPolicySpec
 from kubeffect.api.times import format_duration
-from kubeffect.core.effects import workers
 from kubeffect.core.effects.stored_replies import in_words
 from kubeffect.core.effects.transitions import in_conflict
 from kubeffect.core.messages.display import visible
@@ -17,6 +16,7 @@ from kubeffect.services.resolve.risks import Risk, risks_of
 
 OF_CORRECTION = "Later callers get this one. Whoever has had the old one is not told."
 OF_DENIAL = "This request will never run. A changed one would need approval."
+OF_ENDED_WORKER = "Its worker has ended, perhaps since you looked, and may have sent it first."
 _CONSEQUENCES = {
     "COMMITTED": "The call will not run again.",
     "FAILED": "The call may now run again. Nothing runs it but the application's retry.",
@@ -81,9 +81,8 @@ def _is_only_observed(resolution: Resolution, policy: EffectPolicySpec | None) -
 def warnings(proposal: Proposal, policy: EffectPolicySpec | None) -> list[str]:
     """What someone who decides many at once must not miss about this one."""
     found = [_RISKS[risk] for risk in risks_of(proposal, policy)]
-    is_unreported = proposal.resolution.outcome == "FAILED" and workers.may_send(proposal.checked)
-    if is_unreported and not proposal.frees_a_live_workers_key:  # No stamp says when it ended.
-        found.append("Its worker has ended, perhaps since you looked, and may have sent it first.")
+    if proposal.frees_an_ended_workers_key:
+        found.append(OF_ENDED_WORKER)
     if proposal.raises_conflict:
         found.append("It is on record as not having happened, so this makes it a conflict.")
     if _is_only_observed(proposal.resolution, policy):

@@ -69,6 +69,12 @@ class Proposal:
         return has_live_worker(effect) or history.ran_unclaimed(effect)
 
     @property
+    def frees_an_ended_workers_key(self) -> bool:
+        """Only this machine shows that end, so nothing says whether it came after they looked."""
+        is_unreported = self.resolution.outcome == "FAILED" and workers.may_send(self.checked)
+        return is_unreported and not self.frees_a_live_workers_key
+
+    @property
     def raises_conflict(self) -> bool:
         return proposals.raises_conflict(self.checked, self.resolution)
 
