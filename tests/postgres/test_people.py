@@ -87,7 +87,7 @@ def test_a_file_is_resolved_in_chunks(shop, monkeypatch, tmp_path):
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)
-    monkeypatch.setattr(delivery, "_CHUNK", 3)
+    monkeypatch.setattr(delivery, "PART_SIZE", 3)
 
     done = CliRunner().invoke(
         main, ["resolve", "-f", str(sheet)], env=space.environment("resolver")

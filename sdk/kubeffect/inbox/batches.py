@@ -8,12 +8,12 @@ from enum import StrEnum
 from typing import NamedTuple, TypeVar, cast
 
 from kubeffect.concurrency import ticks
-from kubeffect.core.mirrors import LINGER
 from kubeffect.engine.context import LedgerContext
 from kubeffect.errors import EffectError, SetupError
 from kubeffect.inbox import labels
 from kubeffect.inbox.problems import Problem, explain
 from kubeffect.services.bulk import no_progress
+from kubeffect.services.delivery import PART_SIZE, later_timeout
 from kubeffect.services.descriptions import consequences
 from kubeffect.services.policy import spec_reader
 from kubeffect.services.resolve import many
@@ -36,7 +36,6 @@ SELECTION = "your selection"
 MAX_ROWS = 10_000
 # A row that awaits its confirmation holds its whole Effect.
 MAX_ROWS_HELD = 20_000
-ROWS_AT_ONCE = 250
 MAX_BATCHES = 200
 KEEP_SECONDS = 3600
 _OPERATOR_SECONDS = 30
@@ -163,17 +162,17 @@ class Batch:
         """In parts, since a row holds three versions of its Effect while it is written."""
         planned = [index for index, plan in enumerate(self._plans) if isinstance(plan, Proposal)]
         timeout: float = _OPERATOR_SECONDS
-        for done in range(0, len(planned), ROWS_AT_ONCE):
+        for done in range(0, len(planned), PART_SIZE):
             self.progress = "Recording", done, len(planned)
-            part = {i: cast(Proposal, self._plans[i]) for i in planned[done : done + ROWS_AT_ONCE]}
+            part = {i: cast(Proposal, self._plans[i]) for i in planned[done : done + PART_SIZE]}
             for index in part:
                 self._plans[index] = _PERHAPS
             results = submit_or_block(ledger, list(part.values()), timeout, no_progress)
             for index, result in zip(part, results, strict=True):
                 self._plans[index] = _for_a_page(result)
-            # The last part's mirrors may fill the operator's room. A silent one is awaited once.
+            # A silent operator is awaited only once.
             is_silent = all(result.status in UNANSWERED.values() for result in results)
-            timeout = _QUICK_SECONDS if is_silent else _OPERATOR_SECONDS + LINGER.total_seconds()
+            timeout = _QUICK_SECONDS if is_silent else later_timeout(_OPERATOR_SECONDS)
 
     def _start(self, work: Callable[[], Phase]) -> None:
         def run() -> None:

@@ -23,7 +23,7 @@ from kubeffect.store.target import DATABASE_VARIABLE
 from kubeffect.store.writes import Decide, change
 
 # The operator has room for 1,000 mirrors that were asked for, and each stays for half a minute.
-_CHUNK = 250
+PART_SIZE = 250
 _ASK_AGAIN_SECONDS = 2
 # A mirror may be deleted under us, and is then asked for again.
 _ROUNDS = 3
@@ -59,6 +59,11 @@ def timeout_error(effect: Effect, stage: Stage) -> OperatorTimeout:
     if stage not in EXPLANATIONS:
         return timed_out(effect)
     return timed_out(effect, stage.value, EXPLANATIONS[stage])
+
+
+def later_timeout(timeout: float) -> float:
+    """For each part after the first. Our own mirrors may by then fill the operator's room."""
+    return timeout + mirrors.LINGER.total_seconds()
 
 
 def record_of(effect: Effect) -> Effect:
@@ -179,8 +184,8 @@ class _Messenger:
 
     def send(self, checked: Sequence[Effect]) -> Iterator[tuple[Address, Sent]]:
         patience, is_served = self._timeout, True
-        for start in range(0, len(checked), _CHUNK):
-            chunk = checked[start : start + _CHUNK]
+        for start in range(0, len(checked), PART_SIZE):
+            chunk = checked[start : start + PART_SIZE]
             results = {address(e): Sent(Stage.UNWRITTEN, record_of(e)) for e in chunk}
             pending = chunk
             for _ in range(_ROUNDS if is_served else 0):
@@ -188,8 +193,7 @@ class _Messenger:
                     break
             yield from results.items()
             is_served = any(_was_served(effect, results[address(effect)]) for effect in chunk)
-            # Our own mirrors may now fill the operator's room.
-            patience = self._timeout + mirrors.LINGER.total_seconds()
+            patience = later_timeout(self._timeout)
 
     def _round(
         self, chunk: Sequence[Effect], results: dict[Address, Sent], patience: float
